@@ -59,13 +59,13 @@ class Freshrec:
 
         `types`, if given, is filled with how many events of each type were read.
         """
-        from freshrec.inputs import event_chunks, read_ahead
+        from freshrec.inputs import event_chunks, growing, read_ahead
         from pipeline.ingest import Counts, ingest, ingest_all
 
         chunks = event_chunks(sources, self.settings, as_moment(until), types)
         if all(isinstance(source, list | tuple) for source in sources):
             return sum((ingest(self.store, chunk) for chunk in chunks), Counts())
-        return ingest_all(self.store, track(read_ahead(chunks), "Ingesting"))
+        return ingest_all(self.store, track(read_ahead(growing(chunks)), "Ingesting"))
 
     def items(self, source: Input) -> Loaded:
         """Add to the catalogue, or update the columns that the source has. It takes effect at once."""

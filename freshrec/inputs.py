@@ -21,6 +21,7 @@ from producers import files
 
 Input = str | PathLike[str] | pl.DataFrame | Sequence[Mapping[str, Any]]
 _ROWS_AT_ONCE = 200_000
+_ROWS_TO_COMMIT = 500_000
 _TYPES_COUNTED = 100
 _encoder = msgspec.json.Encoder(enc_hook=lambda value: value.item() if hasattr(value, "item") else str(value))
 
@@ -80,6 +81,25 @@ def _frame(source: pl.DataFrame | Sequence[Mapping[str, Any]]) -> pl.DataFrame:
     if isinstance(source, Mapping):
         raise FreshrecError("Give a list of records, a table or a path; this is a single record.")
     return pl.DataFrame(source, infer_schema_length=None, strict=False)
+
+
+def growing(chunks: Iterator[Parsed]) -> Iterator[Parsed]:
+    """Join chunks as a load goes on. A commit rewrites an index page for each of its users, however few their rows."""
+    given, waiting = 0, list[Parsed]()
+    try:
+        for chunk in chunks:
+            waiting.append(chunk)
+            rows = sum(len(one.events) + len(one.rejects) for one in waiting)
+            if rows >= min(given // 4, _ROWS_TO_COMMIT):
+                given, ready, waiting = given + rows, waiting, []
+                yield _joined(ready)
+    finally:
+        if waiting:  # Also what came before the damage in a file.
+            yield _joined(waiting)
+
+
+def _joined(chunks: list[Parsed]) -> Parsed:
+    return Parsed(pl.concat(one.events for one in chunks), pl.concat(one.rejects for one in chunks))
 
 
 def read_ahead(chunks: Iterator[Parsed]) -> Iterator[Parsed]:

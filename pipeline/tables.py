@@ -47,7 +47,8 @@ class Rows:
         return unique(np.concatenate([np.zeros(0, np.int64), *(rows for rows, _ in self._undo)]))
 
     def settle(self) -> None:
-        self._changed[self.changed()] = False
+        for rows, _ in self._undo:
+            self._changed[rows] = False
         self._undo.clear()
 
     def revert(self) -> None:
@@ -92,7 +93,12 @@ class Vocabulary:
         if rows == list(range(len(self), len(self) + len(rows))) and all(names):  # As in most snapshots.
             self._rows.update(zip(names, rows, strict=True))
             self.names += names
-            rows, names = [], []
+        else:
+            self._rename_each(rows, names)
+        for table in self.tables:
+            table.reserve(len(self))
+
+    def _rename_each(self, rows: list[int], names: list[str]) -> None:
         self.names.extend([""] * (max(rows, default=0) + 1 - len(self)))
         for row, name in zip(rows, names, strict=True):
             old = self.names[row]
@@ -106,8 +112,6 @@ class Vocabulary:
                 self._free.discard(row)
             else:
                 self._free.add(row)
-        for table in self.tables:
-            table.reserve(len(self))
 
     def changed(self) -> list[int]:
         return [*sorted(self._undo), *range(self._settled, len(self))]

@@ -4,7 +4,6 @@ A problem with the whole file raises FreshrecError at the call, before any chunk
 the file is found later.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,7 +65,7 @@ def describe(path: str | Path, settings: ReadingSettings) -> Summary:
     events = rejected = 0
     ends: list[int] = []
     first_rejects: list[tuple[str, str, str]] = []
-    types, items, reasons = Counter[str](), Counter[str](), Counter[str]()
+    types = items = reasons = pl.DataFrame(schema={"value": pl.String, "count": pl.Int64})
     for parsed in _events(source, path, settings):
         events += parsed.events.height
         rejected += parsed.rejects.height
@@ -83,16 +82,21 @@ def describe(path: str | Path, settings: ReadingSettings) -> Summary:
         rejected=rejected,
         first_time=min(ends, default=None),
         last_time=max(ends, default=None),
-        types=dict(types.most_common(5 * SHOWN)),
-        top_items=dict(items.most_common(SHOWN)),
-        reasons=dict(reasons.most_common(SHOWN)),
+        types=dict(_commonest(types, 5 * SHOWN).iter_rows()),
+        top_items=dict(_commonest(items, SHOWN).iter_rows()),
+        reasons=dict(_commonest(reasons, SHOWN).iter_rows()),
         first_rejects=tuple(first_rejects),
     )
 
 
-def _tally(counts: Counter[str], values: pl.Series) -> Counter[str]:
-    counts.update(dict(values.value_counts().sort(values.name).iter_rows()))
-    return Counter(dict(counts.most_common(_TALLIED // 2))) if len(counts) > _TALLIED else counts
+def _tally(counts: pl.DataFrame, values: pl.Series) -> pl.DataFrame:
+    more = values.to_frame("value").with_columns(count=pl.lit(1, pl.Int64))
+    counts = pl.concat([counts, more]).group_by("value", maintain_order=True).sum()
+    return _commonest(counts, _TALLIED // 2) if len(counts) > _TALLIED else counts
+
+
+def _commonest(counts: pl.DataFrame, n: int) -> pl.DataFrame:
+    return counts.sort("count", descending=True, maintain_order=True).head(n)
 
 
 def _chunks(source: Source) -> Iterator[Rows]:

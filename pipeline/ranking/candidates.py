@@ -121,9 +121,19 @@ def _from_pool(
         np.put_along_axis(scores, column[own], -np.inf, 1)
     count = search.size * (13 if search.exclude_seen else 8) // 20
     best = _top_of_pool(scores[:, :-1], count)
-    if encoded is None or not search.index:
-        return pool.items.take(best)
     picks = pool.items.take(best)
+    if encoded is None or not search.index:
+        return picks
+    tail, extra = _from_index(signals, model, interests, own, picks, search)
+    scores = np.hstack([np.take_along_axis(scores, best, 1), extra])
+    return np.take_along_axis(np.hstack([picks, tail]), top(scores, count), 1)
+
+
+def _from_index(
+    signals: Signals, model: Model, interests: Interests, own: Array, picks: Array, search: Search
+) -> tuple[Array, Array]:
+    """[Q, n] items that are not among the picks, and their scores as in the pool; 0 and -inf for none."""
+    assert search.index is not None
     tail = np.sort(search.index.nearest(interests.vectors * interests.mask[..., None]), 1)
     open_ = (np.diff(tail, prepend=0) > 0) & signals.trend.known(tail) & ~member(tail, picks)
     if search.exclude_seen:
@@ -131,9 +141,8 @@ def _from_pool(
     if search.allowed is not None:
         open_ &= search.allowed[tail]
     affinity = model.retrieve(interests, model.tensor(tail)).cpu().numpy()
-    extra = signals.trend.log_prior(tail.ravel()).reshape(tail.shape) + _MODEL_WEIGHT * affinity
-    scores = np.hstack([np.take_along_axis(scores, best, 1), np.where(open_, extra, -np.inf)])
-    return np.take_along_axis(np.hstack([picks, tail * open_]), top(scores, count), 1)
+    scores = signals.trend.log_prior(tail.ravel()).reshape(tail.shape) + _MODEL_WEIGHT * affinity
+    return tail * open_, np.where(open_, scores, -np.inf)
 
 
 def _top_of_pool(scores: Array, count: int) -> Array:

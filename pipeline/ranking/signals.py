@@ -47,7 +47,9 @@ class Signals:
         positions = positions[timelines.weight[positions] > 0]
         positions = positions[np.argsort(timelines.time[positions], kind="stable")]
         # A slice rewrites the co-visits of all its items, so a large catalogue needs large slices to pay for that.
-        step = max(_EVENTS_AT_ONCE, len(unique(timelines.item[positions])) // 2)
+        step = _EVENTS_AT_ONCE
+        if len(positions) > 2 * step:
+            step = max(step, len(unique(timelines.item[positions])) // 2)
         starts = range(0, max(len(positions), 1), step)
         for start in track(starts, "Counting") if len(starts) > 1 else starts:
             part = positions[start : start + step]

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 FROZEN_SECONDS = 30
 _BUSY_SECONDS = 600
 _COPY_BUFFER = 1 << 20
+_PYTHON_ROWS = 50_000  # At a time: as Python objects they take ten times the frame's memory.
 _POSTGRES_DEFAULTS = {
     "application_name": "freshrec",
     "client_encoding": "utf8",
@@ -219,8 +220,8 @@ def _execute_many(conn: Connection, table: Table, frame: pl.DataFrame, on_confli
     frame = frame.select(column for column in frame if column.name in keys or column.null_count() < len(column))
     marks = ", ".join("?" * frame.width)
     statement = f"INSERT INTO {table.name} ({_names(frame.columns)}) VALUES ({marks}) {on_conflict}"
-    rows = zip(*(column.to_list() for column in frame), strict=True)
-    return int(_cursor(conn).executemany(statement, rows).rowcount)
+    parts = (zip(*(column.to_list() for column in part), strict=True) for part in frame.iter_slices(_PYTHON_ROWS))
+    return sum(_cursor(conn).executemany(statement, rows).rowcount for rows in parts)
 
 
 def _copy_in(conn: Connection, table: str, frame: pl.DataFrame) -> None:
@@ -245,10 +246,9 @@ def read_frame(
 
     if not _is_postgres(conn):
         with conn.execute(select) as result:
-            # The driver's tuples, a slice at a time: Python objects take ten times the frame's memory.
             parts = [
                 pl.DataFrame(rows, schema=schema, orient="row")
-                for rows in iter(lambda: result.cursor.fetchmany(50_000), [])
+                for rows in iter(lambda: result.cursor.fetchmany(_PYTHON_ROWS), [])
             ]
         return pl.concat(parts, rechunk=True) if parts else pl.DataFrame(schema=schema)
     compiled = select.compile(conn, compile_kwargs={"render_postcompile": True})
