@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+import torch.nn.functional as F
 from torch import Tensor
 
 from pipeline.errors import ConflictError, FreshrecError
@@ -67,26 +68,28 @@ def agree(*facts: object) -> None:
             raise ConflictError("The store changed while the ranks were reading it. Nothing was committed; run again.")
 
 
-def add_up(tensors: list[Tensor]) -> None:
-    """Replace each tensor by its sum over the ranks."""
-    if count() > 1 and tensors:
-        flat = torch.cat([tensor.flatten() for tensor in tensors]).cpu()
-        with _plain_losses():
-            dist.all_reduce(flat)
-        for tensor, total in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
-            tensor.copy_(total.view_as(tensor))
+def gather(tensors: list[Tensor]) -> list[Tensor]:
+    """Each tensor with the rows of all ranks, in their order, on the host.
+
+    All go in one message, because an exchange costs more by its wait than by its size.
+    """
+    # Copied, because an empty tensor from numpy has a stride that cannot be read as bytes.
+    raw = [one.cpu().flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8) for one in tensors]
+    flat, sizes = torch.cat(raw), _of_all(torch.tensor([len(one) for one in raw]))  # [ranks, tensors]
+    totals = sizes.sum(1).tolist()
+    padded = _of_all(F.pad(flat, (0, max(totals) - len(flat))))
+    parts = [row[:total].split(own) for row, total, own in zip(padded, totals, sizes.tolist(), strict=True)]
+    return [
+        torch.cat(theirs).view(tensor.dtype).view(-1, *tensor.shape[1:])
+        for tensor, *theirs in zip(tensors, *parts, strict=True)
+    ]
 
 
-def gather(*tensors: Tensor) -> list[Tensor]:
-    """Each tensor with the rows of all ranks, in their order. A rank's tensors have equally many rows."""
-    sizes, joined = torch.zeros(count(), dtype=torch.int64), []
-    sizes[rank()] = len(tensors[0])
-    add_up([sizes])
-    for own in tensors:
-        joined.append(own.new_empty(int(sizes.sum()), *own.shape[1:]))
-        with _plain_losses():
-            dist.all_to_all_single(joined[-1], torch.cat([own] * count()), sizes.tolist(), [len(own)] * count())
-    return joined
+def _of_all(own: Tensor) -> Tensor:
+    found = own.new_empty(count() * len(own))
+    with _plain_losses():
+        dist.all_gather_into_tensor(found, own)
+    return found.view(count(), -1)
 
 
 @contextmanager

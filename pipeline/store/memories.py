@@ -19,6 +19,7 @@ Exclusion = tuple[str | None, int | None, int | None]
 Memory = tuple[int, bytes, bytes]
 """A user's stored row: the version that wrote it, their timeline and their interests."""
 NO_MEMORY: Memory = (0, b"", b"")
+_other = memories.alias()  # Made once, because that takes longer than reading a user.
 
 
 def _ancestral(table: FromClause, version: Version) -> ColumnElement[bool]:
@@ -29,8 +30,8 @@ def _ancestral(table: FromClause, version: Version) -> ColumnElement[bool]:
 
 
 def _seen_by(version: Version) -> ColumnElement[bool]:
-    other, c = memories.alias(), memories.c
-    newest = select(func.max(other.c.version)).where(other.c.user_id == c.user_id, _ancestral(other, version))
+    c = memories.c
+    newest = select(func.max(_other.c.version)).where(_other.c.user_id == c.user_id, _ancestral(_other, version))
     seen = c.version + 0 == newest.scalar_subquery()
     # An idle user is out of sight from the start, so that deleting the row later changes no version.
     return seen if version.idle_before is None else seen & (c.last_seen + 0 >= version.idle_before)
@@ -93,16 +94,14 @@ def delete_root(conn: Connection, root: int) -> None:
 
 def delete_superseded(conn: Connection, version: Version) -> None:
     """Delete the ancestors' rows for the users that this version wrote anew."""
-    other = memories.alias()
-    written = select(other.c.user_id).where(other.c.version == version.number)
+    written = select(_other.c.user_id).where(_other.c.version == version.number)
     older = _ancestral(memories, version) & (memories.c.version + 0 < version.number)
     conn.execute(delete(memories).where(memories.c.user_id.in_(written), older))
 
 
 def delete_idle(conn: Connection, before: int) -> None:
     """Delete the rows of users with no event since `before`."""
-    other = memories.alias()
-    back = exists().where(other.c.user_id == memories.c.user_id, other.c.last_seen + 0 >= before)
+    back = exists().where(_other.c.user_id == memories.c.user_id, _other.c.last_seen + 0 >= before)
     conn.execute(delete(memories).where(memories.c.last_seen < before, ~back))
 
 

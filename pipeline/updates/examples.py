@@ -89,8 +89,8 @@ class Examples:
         used = (np.cumsum(read)[:-1] > 0) | self._is_target | self._is_old_target
         return unique(self.timelines.item[used[:-TARGETS]]).astype(np.int64)
 
-    def epoch(self, number: int, rng: np.random.Generator) -> Iterator[Callable[[], Batch]]:
-        """Each batch is made when it is called for, so that a rank pays only for its own."""
+    def epoch(self, number: int, rng: np.random.Generator, ranks: int = 1) -> Iterator[list[Callable[[], Batch]]]:
+        """Steps of one batch for each rank. A batch is made when it is called for, so a rank pays only for its own."""
         settings, plans = self.model.settings, []
         for (period, replayed), queries in zip(self._periods, self._queries, strict=True):
             # Each pass starts its examples at other events, so that `stride` passes start one at every event.
@@ -101,9 +101,12 @@ class Examples:
             chosen = chosen[np.argsort(length)]
             parts = np.array_split(chosen, -(-len(chosen) // settings.batch_size)) if len(chosen) else []
             plans += [(queries[part], period[part], period, replayed) for part in parts]
-        for place in rng.permutation(len(plans)):
-            queries, positions, period, replayed = plans[place]
-            yield partial(self.batch, queries, positions, self.negatives(period, rng), replayed)
+        # Neighbours cost about the same, so that no rank waits long for the others.
+        for first in rng.permutation(np.arange(0, len(plans), ranks)):
+            yield [
+                partial(self.batch, queries, positions, self.negatives(period, rng), replayed)
+                for queries, positions, period, replayed in plans[first : first + ranks]
+            ]
 
     def negatives(self, period: Array, rng: np.random.Generator) -> Array:
         count = self.model.settings.negatives

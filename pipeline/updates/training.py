@@ -1,7 +1,6 @@
 """The one training loop."""
 
 from collections.abc import Callable
-from itertools import islice
 
 import numpy as np
 import torch
@@ -32,16 +31,24 @@ def train(
     model.train()
     try:
         for number in track(range(first, first + epochs), "Training"):
-            batches = examples.epoch(number, rng)
-            while step := list(islice(batches, ranks.count())):
+            for step in examples.epoch(number, rng, ranks.count()):
                 if ranks.rank() < len(step):
                     torch.autograd.backward(loss(step[ranks.rank()]()))
-                ranks.add_up(optimiser.gradients())
+                read = [embedding.gradients() for embedding in embeddings]
+                if ranks.count() > 1:
+                    read = _add_up(optimiser.gradients(), embeddings, read)
                 optimiser.step()
-                for embedding in embeddings:
-                    gradients = embedding.gradients()
-                    if ranks.count() > 1:
-                        gradients = embedding.summed(RowGradients(*ranks.gather(gradients.rows, gradients.values)))
+                for embedding, gradients in zip(embeddings, read, strict=True):
                     embedding.step(gradients, settings.learning_rate, settings.weight_decay)
     finally:
         model.eval()
+
+
+def _add_up(dense: list[Tensor], embeddings: list[Embedding], read: list[RowGradients]) -> list[RowGradients]:
+    """Sum the gradients over the ranks: the dense ones in place. Those of rows travel at half precision."""
+    own = [*(one[None] for one in dense), *(one.rows for one in read), *(one.values.bfloat16() for one in read)]
+    found = ranks.gather(own)
+    for gradient, theirs in zip(dense, found, strict=False):
+        gradient.copy_(theirs.sum(0))
+    rows, values = found[len(dense) : -len(read)], found[-len(read) :]
+    return [one.summed(RowGradients(r, v.float())) for one, r, v in zip(embeddings, rows, values, strict=True)]
