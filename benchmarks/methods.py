@@ -236,18 +236,16 @@ def domains() -> None:
 
 
 def cost() -> None:
-    long = simulated(Shop(events=120_000, users=1500, items=2000, days=240), 3)
-    recent = long.events.filter(pl.col("timestamp") >= long.until - 48 * DAY)
+    long = simulated(Shop(events=500_000, users=1500, items=2000, days=1000), 3)
     both, rows = ["kgpatls+fpskd", "cdhrm+fpskd"], []
-    for log, recipes in (
-        (real("ml-100k", "kg"), both[:1]),
-        (real("amazon-food-kitchen"), both[1:]),
-        (replace(long, name="simulated, 24 days before", events=recent), both),
-        (replace(long, name="simulated, 216 days before"), both),
-    ):
+    cases = [(real("ml-100k", "kg"), both[:1]), (real("amazon-food-kitchen"), both[1:])]
+    for days in (36, 108, 324, 972):  # The same windows, with more and more before them.
+        events = long.events.filter(pl.col("timestamp") >= long.until - WINDOWS * long.window - days * DAY)
+        cases.append((replace(long, name=f"simulated, {days} days before", events=events), both))
+    for log, recipes in cases:
         row: Row = {"": log.name}
         # How well the base was trained does not change what a refresh costs.
-        settings = Settings(base_epochs=1, gate=False)
+        settings = Settings(base_epochs=1, max_examples=100_000, gate=False)
         with stored(log) as path:
             default = float(np.mean(replayed(path, log, settings)))
             row["default"] = f"{default:.2f}"

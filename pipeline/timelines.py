@@ -87,7 +87,7 @@ class Timelines:
         low, high = self.events.offsets[user], self.events.offsets[user + 1]
         while (searching := low < high).any():
             middle = (low + high) // 2
-            right = searching & (self.time.take(middle, mode="clip") < moment)
+            right = searching & (self.time[middle * searching] < moment)  # `take` would copy the whole column.
             low, high = np.where(right, middle + 1, low), np.where(right, high, middle)
         return low
 
@@ -105,11 +105,13 @@ class Timelines:
 
     def merged(self, owner: Array, events: Array) -> tuple[Self, Array]:
         """These timelines with more events, and the ascending positions that those took."""
-        old = len(self.events.values)
-        values, owner = concatenate([self.events.values, events]), np.concatenate([self.owner, owner])
-        order = np.lexsort((values["time"], owner))
-        merged = Ragged.from_owners(owner[order], values.take(order), len(self.users))
-        return replace(self, events=merged), np.flatnonzero(order >= old)
+        order, old = np.lexsort((events["time"], owner)), self.events.values
+        fresh = self.before(owner[order], events["time"][order] + 1) + np.arange(len(order))
+        source = np.full(len(old) + len(order), -1)
+        source[fresh] = len(old) + order
+        source[source < 0] = np.arange(len(old))
+        lengths = self.events.lengths + np.bincount(owner, minlength=len(self.users))
+        return replace(self, events=Ragged.from_lengths(lengths, concatenate([old, events]).take(source))), fresh
 
     def take(self, user: Array) -> "Timelines":
         return Timelines([self.users[u] for u in user], self.events.take(user), self.memories.take(user))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from pipeline import timelines as module
+from pipeline.arrays import Ragged
 from pipeline.clock import steady_end
 from pipeline.settings.units import DAY, HOUR, SECOND
 from tests.logs import random_events, timelines_of
@@ -17,6 +18,20 @@ def test_a_query_sees_its_users_strictly_earlier_events_newest_first(seed):
         user, now = timelines.users[timelines.owner[position]], timelines.time[position] - T0
         expected = sorted((time for who, _, time in events if who == user and time < now), reverse=True)
         assert (row["time"][row["item"] > 0] - T0).tolist() == expected
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_merging_in_parts_is_one_stable_sort_by_user_and_time(seed):
+    rng, users = np.random.default_rng(seed), list("abcdef")
+    events, owner = np.zeros(90, module.EVENT), rng.integers(1, 5, 90)
+    events["time"], events["item"] = rng.integers(0, 12, 90), np.arange(90)
+    nothing = Ragged.from_lengths(np.zeros(len(users), int), events[:0])
+    timelines = module.Timelines(users, nothing, nothing)
+    for part in np.split(np.arange(90), [40, 40, 41]):
+        timelines, fresh = timelines.merged(owner[part], events[part])
+        assert fresh.tolist() == np.flatnonzero(np.isin(timelines.item, part)).tolist()
+    assert timelines.item.tolist() == sorted(range(90), key=lambda n: (owner[n], events["time"][n]))
+    assert timelines.owner.tolist() == sorted(owner)
 
 
 def test_a_flood_and_a_quick_repeat_have_no_influence():
