@@ -117,7 +117,7 @@ def controls(arena: Arena, log: Case) -> list[Row]:
         past = timelines.time < arena.windows[end].start
         likes = np.bincount(timelines.item[past], liked[past], len(quiz.counts))
         answers[end] = Answers.by_item(quiz, (likes + 5 * liked[past].mean()) / (quiz.counts + 5))
-    return [figures(popular), {"": "item's share of likes", **arena.grade(answers)}]
+    return [figures(popular), figures(Entry("item's share of likes", "baseline", {}, clicks=arena.grade(answers)))]
 
 
 def graph() -> None:
