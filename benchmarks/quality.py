@@ -8,6 +8,7 @@ own until the code under pipeline/ does. Times are CPU seconds on one thread.
 
 import argparse
 import hashlib
+import inspect
 import time
 from functools import cache, partial
 from pathlib import Path
@@ -39,8 +40,13 @@ ABLATIONS = {
     "fine-tuning": "finetune",
     "full retraining": "full",
 }
-_SOURCES = sorted(Path(pipeline.__file__).parent.rglob("*.py"))
-_CODE = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+
+
+def _digest(*sources: Path) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+_CODE = _digest(*sorted(Path(pipeline.__file__).parent.rglob("*.py")))
 
 
 @cache
@@ -76,7 +82,10 @@ def peers(log: str) -> list[Entry]:
     scripts = ["als", "sasrec"] if log in SASREC_LOGS else ["als"]
     key = f"peers/{log} {_fingerprint(arena(log))}"
     outside = [cached(f"{key} {name}", partial(run_peer, arena(log), name)) for name in scripts]
-    return [*cached(f"{key} counted", counted), *(entry for entries in outside for entry in entries)]
+    return [
+        *cached(f"{key} counted {_digest(Path(inspect.getfile(Baseline)))}", counted),
+        *(entry for entries in outside for entry in entries),
+    ]
 
 
 def recalls(log: str, horizon: Horizon, *entries: Entry) -> Array:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
-from pipeline.arrays import Array, distinct, spans, top
+from pipeline.arrays import Array, distinct, rank_in_run, spans, top
 from pipeline.evaluation.metrics import K
 from pipeline.evaluation.scoring import Trial, Window
 from pipeline.timelines import KEPT_ITEMS, Queries, Timelines
@@ -94,7 +94,9 @@ class Baselines:
 
     def _cosine(self) -> sparse.csr_array:
         if self._cosines is None or self._cosines[0] != self._start:
-            positions = self._affordable[self.timelines.time[self._affordable] < self._start]
+            # Each user's newest events alone. On the benchmark logs, older ones make the baseline no better.
+            positions = np.sort(self._by_time[: np.searchsorted(self._times, self._start)])[::-1]
+            positions = self._affordable(positions[rank_in_run(self.timelines.owner[positions]) < _KNN_HISTORY])
             ones = np.ones(len(positions), np.float32)
             pairs = self._matrix(ones, self.timelines.owner[positions], positions, len(self.timelines.users))
             pairs.data[:] = 1
@@ -102,10 +104,9 @@ class Baselines:
             self._cosines = self._start, pairs.T.tocsr() @ pairs
         return self._cosines[1]
 
-    @cached_property
-    def _affordable(self) -> Array:
+    def _affordable(self, positions: Array) -> Array:
         """The newest events whose pairs fit in memory, which is all of them up to several million."""
-        positions = self._by_time
+        positions = positions[np.argsort(self.timelines.time[positions], kind="stable")]
         while np.square(np.bincount(self.timelines.owner[positions]), dtype=float).sum() > _KNN_PAIRS:
             positions = positions[len(positions) // 5 :]
         return positions
