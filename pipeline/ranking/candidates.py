@@ -22,7 +22,8 @@ _AGE = np.arange(_RECENT, dtype=np.float32)
 _OWN_HALF_LIVES = (HOUR, 7 * DAY, 45 * DAY, 365 * DAY)
 _MODEL_FEATURES = 11
 _LENDERS = 16
-_MODEL_WEIGHT = 0.6
+# Against log trend, in picking candidates. More would crowd out the trending items that the blend wants for a window.
+_MODEL_WEIGHT = 0.35
 _TASTES = np.array([[0.2], [0.75], [0.97]], np.float32) ** _AGE
 
 # Where each group starts among the features.
