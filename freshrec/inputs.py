@@ -22,6 +22,7 @@ from producers import files
 Input = str | PathLike[str] | pl.DataFrame | Sequence[Mapping[str, Any]]
 _ROWS_AT_ONCE = 200_000
 _ROWS_TO_COMMIT = 500_000
+_CHUNKS_TO_COMMIT = 5  # Wide rows keep all of their chunk's text in memory.
 _TYPES_COUNTED = 100
 _encoder = msgspec.json.Encoder(enc_hook=lambda value: value.item() if hasattr(value, "item") else str(value))
 
@@ -90,7 +91,7 @@ def growing(chunks: Iterator[Parsed]) -> Iterator[Parsed]:
         for chunk in chunks:
             waiting.append(chunk)
             rows = sum(len(one.events) + len(one.rejects) for one in waiting)
-            if rows >= min(given // 4, _ROWS_TO_COMMIT):
+            if rows >= min(given // 4, _ROWS_TO_COMMIT) or len(waiting) == _CHUNKS_TO_COMMIT:
                 given, ready, waiting = given + rows, waiting, []
                 yield _joined(ready)
     finally:

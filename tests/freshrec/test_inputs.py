@@ -19,12 +19,12 @@ def rec(tmp_path, monkeypatch):
         yield rec
 
 
-def test_a_long_file_commits_in_fewer_batches_than_it_has_chunks_and_loses_nothing(rec, tmp_path):
+def test_a_long_file_commits_a_few_chunks_at_a_time_and_loses_nothing(rec, tmp_path):
     (path := tmp_path / "log.csv").write_text(log_of(4000))
     counts = rec.ingest(path)
     assert (counts.accepted, counts.duplicates, counts.rejected) == (3960, 0, 40)
     with rec.store.read() as conn:
-        assert 5 < newest_batch(conn) < path.stat().st_size / 1000 / 4
+        assert 3 < path.stat().st_size / 1000 / newest_batch(conn) <= 5
 
 
 def test_a_file_that_is_cut_short_is_stored_up_to_the_line_that_the_error_names(rec, tmp_path):
