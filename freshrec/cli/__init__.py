@@ -1,6 +1,8 @@
 """The `freshrec` command."""
 
 import sys
+from io import TextIOWrapper
+from typing import cast
 
 # isort: off
 # The order of these imports is that of the commands in --help.
@@ -15,6 +17,7 @@ __all__ = ["answers", "app", "data", "export", "learning", "main", "operations",
 
 
 def main() -> None:
+    cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")  # Ids and titles may be in any script.
     try:
         app(prog_name="freshrec")
     except FreshrecError as error:

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -143,3 +144,10 @@ def test_light_commands_import_no_heavy_library(freshrec, tmp_path, command, lig
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "sqlalchemy" in loaded
     assert not set(light.split()) & set(loaded)
+
+
+def test_text_in_any_script_is_printed_under_an_ascii_locale(tmp_path):
+    (log := tmp_path / "log.csv").write_text("user_id,item_id,timestamp\nu,Поси,1700000000\n", "utf-8")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    output = subprocess.check_output([sys.executable, "-m", "freshrec", "ingest", "--dry-run", log], env=ascii_only)
+    assert "Поси (1)" in output.decode()
