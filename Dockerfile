@@ -1,4 +1,4 @@
-FROM python:3.12-slim AS build
+FROM python:3.15-slim AS build
 # PyPI's torch is the CUDA build, several gigabytes large. Pass `auto` or a CUDA version to train on a GPU.
 ARG TORCH_BACKEND=cpu
 RUN pip install --no-cache-dir uv && uv venv /opt/freshrec
@@ -7,7 +7,7 @@ RUN --mount=type=cache,target=/root/.cache/uv \
     uv pip install --python /opt/freshrec/bin/python --torch-backend "$TORCH_BACKEND" \
     --link-mode copy --compile-bytecode /src
 
-FROM python:3.12-slim
+FROM python:3.15-slim
 RUN useradd --uid 10001 --create-home freshrec
 COPY --from=build /opt/freshrec /opt/freshrec
 ENV PATH=/opt/freshrec/bin:$PATH PYTHONUNBUFFERED=1

@@ -1,4 +1,4 @@
-# Each target sets up what it needs in .venv, from nothing but Python 3.11+ and make.
+# Each target sets up what it needs in .venv, from nothing but Python 3.15 and make.
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
@@ -26,7 +26,7 @@ services: $(INSTALLED)
 install: $(INSTALLED)
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("freshrec needs Python 3.11 or later: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 15) or sys.exit("freshrec needs Python 3.15 or later: make PYTHON=python3.15")'
 	$(PYTHON) -m venv .venv || { rm -f $@; exit 1; }
 
 # uv installs torch several times faster, but reads none of pip's settings, so pip is the fallback.

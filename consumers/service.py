@@ -102,7 +102,7 @@ class _Service:
                     reconcile(conn, extents, seen)
             try:
                 self._store_batches(member, {key: extent.end for key, extent in extents.items()})
-            except (errors.OffsetOutOfRangeError, errors.LogTruncationError):
+            except errors.OffsetOutOfRangeError, errors.LogTruncationError:
                 raise ConflictError("Kafka no longer has the next offset.") from None
             member.commit_to_kafka()
 

@@ -136,12 +136,12 @@ class Ragged:
     def where(self, keep: Array) -> Self:
         return self.from_owners(self.owners[keep], self.values.compress(keep), len(self))
 
-    def followed_by(self, other: "Ragged") -> Self:
+    def followed_by(self, other: Ragged) -> Self:
         return self.from_lengths(
             np.concatenate([self.lengths, other.lengths]), concatenate([self.values, other.values])
         )
 
-    def replaced(self, rows: Array, other: "Ragged") -> Self:
+    def replaced(self, rows: Array, other: Ragged) -> Self:
         """A copy in which `rows` are the rows of `other`."""
         source = np.arange(len(self))
         source[rows] = len(self) + np.arange(len(rows))

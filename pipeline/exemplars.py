@@ -26,7 +26,7 @@ class Exemplars:
         found = (locate(rows.filter(pl.col("held_out") == held), timelines) for held in (False, True))
         return cls(*(unique(positions[positions >= 0]) for positions in found))
 
-    def renewed(self, timelines: Timelines, fresh: Array, size: int, rng: np.random.Generator) -> "Exemplars":
+    def renewed(self, timelines: Timelines, fresh: Array, size: int, rng: np.random.Generator) -> Exemplars:
         """New examples replace at most a quarter of the pool, and the holdout keeps its newest."""
         new = rng.permutation(trainable(timelines, fresh, max(1, len(fresh))))
         new = new[: max(size - len(self.past), min(size, len(new)) // 4)]

@@ -31,7 +31,7 @@ class Counts:
     duplicates: int = 0
     rejected: int = 0
 
-    def __add__(self, other: "Counts") -> "Counts":
+    def __add__(self, other: Counts) -> Counts:
         return Counts(
             self.accepted + other.accepted, self.duplicates + other.duplicates, self.rejected + other.rejected
         )

@@ -80,7 +80,7 @@ class Refresher:
         ranks.share(job.as_order())
         try:
             return self._commit(job, *self._learn(job))
-        except (ConflictError, StoreUnavailableError, NotEnoughDataError):
+        except ConflictError, StoreUnavailableError, NotEnoughDataError:
             raise
         except Exception as error:
             with self.store.write() as conn:

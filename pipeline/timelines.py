@@ -91,15 +91,15 @@ class Timelines:
             low, high = np.where(right, middle + 1, low), np.where(right, high, middle)
         return low
 
-    def at(self, positions: Array) -> "Queries":
+    def at(self, positions: Array) -> Queries:
         """A query just before each of these events."""
         user, now = self.owner[positions], self.time[positions]
         return Queries(self, user, self.before(user, now), now)
 
-    def as_of(self, user: Array, moment: int) -> "Queries":
+    def as_of(self, user: Array, moment: int) -> Queries:
         return Queries(self, user, self.before(user, moment), np.full(len(user), moment))
 
-    def latest(self, user: Array, now: int) -> "Queries":
+    def latest(self, user: Array, now: int) -> Queries:
         """A query for each user with all of their events, even those dated after `now`."""
         return Queries(self, user, self.events.offsets[user + 1], np.full(len(user), now))
 
@@ -113,7 +113,7 @@ class Timelines:
         lengths = self.events.lengths + np.bincount(owner, minlength=len(self.users))
         return replace(self, events=Ragged.from_lengths(lengths, concatenate([old, events]).take(source))), fresh
 
-    def take(self, user: Array) -> "Timelines":
+    def take(self, user: Array) -> Timelines:
         return Timelines([self.users[u] for u in user], self.events.take(user), self.memories.take(user))
 
     def with_memories(self, memories: Ragged) -> Self:
@@ -153,7 +153,7 @@ class Queries:
     def __len__(self) -> int:
         return len(self.user)
 
-    def __getitem__(self, which: Array | slice) -> "Queries":
+    def __getitem__(self, which: Array | slice) -> Queries:
         return Queries(self.timelines, self.user[which], self.stop[which], self.now[which])
 
     @cached_property

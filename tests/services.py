@@ -1,6 +1,7 @@
 """A real Kafka and a real Postgres on loopback, without Docker. `make services` runs this file."""
 
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -18,7 +19,7 @@ import psycopg2
 import sqlalchemy as sa
 from filelock import FileLock
 
-KAFKA_VERSION = "4.1.2"
+KAFKA_VERSION = "4.4.0"
 _POM = f"""<project><modelVersion>4.0.0</modelVersion>
 <groupId>freshrec</groupId><artifactId>broker</artifactId><version>1</version><dependencies>
 <dependency><groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId>
@@ -155,8 +156,7 @@ class Kafka(Server):
     """One node. `brokers` is plain; `secure` holds the settings for its SASL_SSL listener."""
 
     def prepare(self) -> None:
-        if not shutil.which("java"):
-            raise MissingServiceError(_KAFKA_REMEDY)
+        _require("java", (25,))
         java = [*_JAVA, "-cp", f"{self._jars()}/*"]
         plain, secure, controller = free_ports(3)
         password = secrets.token_hex(8)
@@ -214,15 +214,19 @@ class Kafka(Server):
         jars = cache / f"kafka-{KAFKA_VERSION}"
         with FileLock(cache / "lock"):
             if not jars.exists():
-                if not shutil.which("mvn"):
-                    raise MissingServiceError(_KAFKA_REMEDY)
+                _require("mvn", (3, 10))
                 (self.folder / "pom.xml").write_text(_POM)
                 self.run("mvn", "-q", "-B", "dependency:copy-dependencies", f"-DoutputDirectory={jars}.part")
                 Path(f"{jars}.part").rename(jars)
         return jars
 
 
-_KAFKA_REMEDY = "Install Java 17+ and Maven (apt install default-jre-headless maven), or set FRESHREC_TEST_BROKERS."
+def _require(program: str, least: tuple[int, ...]) -> None:
+    """Raise unless the program is on the path, in this version or a later one."""
+    said = shutil.which(program) and subprocess.run([program, "--version"], capture_output=True, text=True).stdout
+    found = re.search(r"\d+(\.\d+)*", said or "")
+    if not found or tuple(map(int, found[0].split("."))) < least:
+        raise MissingServiceError("Install Java 25 and Maven 3.10, or set FRESHREC_TEST_BROKERS.")
 
 
 def main() -> None:

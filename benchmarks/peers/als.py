@@ -1,4 +1,5 @@
 # /// script
+# requires-python = "==3.14.*"
 # dependencies = ["implicit==0.7.3"]
 # ///
 """implicit's ALS with 64 factors on time-decayed counts, retrained for every window.

@@ -1,4 +1,5 @@
 # /// script
+# requires-python = "==3.14.*"
 # dependencies = ["implicit==0.7.3"]
 # ///
 """Times implicit's ALS at its defaults, with 64 factors: a fit, and 20 items for each of the first N users.

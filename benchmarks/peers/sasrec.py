@@ -1,4 +1,5 @@
 # /// script
+# requires-python = "==3.14.*"
 # dependencies = ["rectools[torch]==0.19.0"]
 # ///
 """RecTools' SASRec (80 epochs, full softmax), retrained for every window. Files as for als.py."""

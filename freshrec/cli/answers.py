@@ -89,12 +89,12 @@ def interests(settings: Settings, user: str, as_json: Json = False) -> None:
             show_interests(rec, user)
 
 
-def show_recommendation(rec: "freshrec.Freshrec", answer: "Recommendation") -> None:
+def show_recommendation(rec: freshrec.Freshrec, answer: Recommendation) -> None:
     version = f"version {answer.version}" if answer.version else "no version yet"
     _show_items(rec, answer.items, f"For {answer.user_id}: {answer.source}, {version}")
 
 
-def show_interests(rec: "freshrec.Freshrec", user: str) -> None:
+def show_interests(rec: freshrec.Freshrec, user: str) -> None:
     rows = []
     for interest in rec.interests(user):
         ids = [item.item_id for item in interest.items[:3]]
@@ -104,7 +104,7 @@ def show_interests(rec: "freshrec.Freshrec", user: str) -> None:
     show_table(["interest", "since", "days", "nearest items"], rows, f"Interests of {user}")
 
 
-def _show_items(rec: "freshrec.Freshrec", items: "list[Item]", heading: str) -> None:
+def _show_items(rec: freshrec.Freshrec, items: list[Item], heading: str) -> None:
     columns: dict[str, list[object]] = {
         "item_id": [item.item_id for item in items],
         "title": [*rec.titles([item.item_id for item in items])],

@@ -113,11 +113,11 @@ def rejects(settings: Settings, limit: Annotated[int, typer.Option(min=1)] = 100
         show("No rejects.")
 
 
-def summary(counts: "Counts") -> str:
+def summary(counts: Counts) -> str:
     return f"{counts.accepted:,} events accepted, {counts.duplicates:,} duplicates, {counts.rejected:,} rejected."
 
 
-def report_rejects(rec: "freshrec.Freshrec", rejected: int, kept: int) -> None:
+def report_rejects(rec: freshrec.Freshrec, rejected: int, kept: int) -> None:
     """Show the first few, and exit with 1 if nothing else was in the input."""
     if rejected:
         for reject in rec.rejects(min(rejected, _REJECTS_SHOWN)):
@@ -127,7 +127,7 @@ def report_rejects(rec: "freshrec.Freshrec", rejected: int, kept: int) -> None:
             raise typer.Exit(1)
 
 
-def _report_table(rec: "freshrec.Freshrec", loaded: "Loaded", noun: str, as_json: bool) -> None:
+def _report_table(rec: freshrec.Freshrec, loaded: Loaded, noun: str, as_json: bool) -> None:
     if as_json:
         show_json(loaded)
     else:

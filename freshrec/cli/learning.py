@@ -171,7 +171,7 @@ def retrain(settings: Settings, as_json: Json = False) -> None:
         raise typer.Exit(1)
 
 
-def _demo_user(rec: "freshrec.Freshrec", shop: Any) -> str:
+def _demo_user(rec: freshrec.Freshrec, shop: Any) -> str:
     """Someone who took up an interest late in the log; if there is one, someone in whom that was detected."""
     gained = shop.interests.filter(shop.interests["since"] > shop.events["timestamp"].median()).sort("since", "user_id")
     for user, category, since in gained.iter_rows():

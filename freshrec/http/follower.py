@@ -119,7 +119,7 @@ class Rows:
         self._asked.put((version, users, result))
         try:
             return result.result(self._patience)
-        except (TimeoutError, FreshrecError):
+        except TimeoutError, FreshrecError:
             return None
 
     def _run(self) -> None:
@@ -136,7 +136,7 @@ class Rows:
                 result.set_result(stored)
 
 
-def gather(waiting: "queue.SimpleQueue[_T]", seconds: float | None, most: int = 1000) -> list[_T]:
+def gather(waiting: queue.SimpleQueue[_T], seconds: float | None, most: int = 1000) -> list[_T]:
     """All that is in a queue, once there is anything or the time is up."""
     found: list[_T] = []
     with suppress(queue.Empty):

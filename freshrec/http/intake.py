@@ -13,12 +13,14 @@ from freshrec.http.replies import from_store, reply
 from freshrec.inputs import item_tables
 from pipeline.errors import FreshrecError
 from pipeline.events import parse_records
+from pipeline.events.records import MAX_NESTING, is_too_deep
 from pipeline.ingest import ingest
 from pipeline.loading import load_table
 from pipeline.store.catalogue import upsert_items
 
 MAX_RECORDS = 10_000
 _REASONS_SHOWN = 20
+_BAD_BODY = f"The body must be a JSON object, a list of them, or one a line, each nested at most {MAX_NESTING} deep."
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _whole = msgspec.json.Decoder(msgspec.Raw).decode
 
@@ -63,15 +65,19 @@ def add_routes(app: FastAPI, rec: Freshrec, engine: Engine) -> None:
 
 def _records(body: bytes) -> list[bytes]:
     body = body.removeprefix(b"\xef\xbb\xbf").strip()
+    is_list = body.startswith(b"[")
     try:
-        records = _split(body) if body.startswith(b"[") else [_whole(body)]
-    except (msgspec.DecodeError, RecursionError):
-        if body.startswith(b"[") or not body:
-            raise FreshrecError("The body must be a JSON object, a list of them, or one a line.") from None
-        records = [msgspec.Raw(line) for line in body.split(b"\n", 2 * MAX_RECORDS) if line.strip()]
+        records = list(map(bytes, _split(body) if is_list else [_whole(body)]))
+    except msgspec.DecodeError, RecursionError:
+        if is_list or not body:
+            raise FreshrecError(_BAD_BODY) from None
+        records = [line for line in body.split(b"\n", 2 * MAX_RECORDS) if line.strip()]
     if not 1 <= len(records) <= MAX_RECORDS:
         raise FreshrecError(f"Send from 1 to {MAX_RECORDS} records at once.")
-    return list(map(bytes, records))
+    # How deep a list can be split depends on the size of the stack, so the limit decides, on every machine alike.
+    if is_list and any(map(is_too_deep, records)):
+        raise FreshrecError(_BAD_BODY)
+    return records
 
 
 def _takes(example: dict[str, Any]) -> dict[str, Any]:

@@ -39,7 +39,7 @@ class Answers:
     like: Array  # [E]
 
     @classmethod
-    def by_item(cls, quiz: Quiz, scores: Array) -> "Answers":
+    def by_item(cls, quiz: Quiz, scores: Array) -> Answers:
         return cls(scores[quiz.items], scores[quiz.items[:, 0]])
 
 

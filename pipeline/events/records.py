@@ -56,6 +56,14 @@ def record_layouts(values: Sequence[bytes], kind: Kind, settings: ReadingSetting
     return layouts * len(values) if len(layouts) == 1 else layouts
 
 
+def is_too_deep(value: bytes) -> bool:
+    """Whether JSON text is nested more than MAX_NESTING deep."""
+    if len(value) <= 2 * MAX_NESTING or value.count(b"[") + value.count(b"{") <= MAX_NESTING:
+        return False
+    steps = (1 if bracket in b"[{" else -1 for bracket in _NOT_BRACKETS.sub(b"", value))
+    return any(depth > MAX_NESTING for depth in accumulate(steps))
+
+
 def _decode_all(values: Sequence[Any], problems: dict[int, str]) -> list[Record]:
     with suppress(TypeError, ValueError, msgspec.MsgspecError):
         # Records this short can break neither limit.
@@ -72,15 +80,13 @@ def _decode_one(value: bytes | None) -> Record | str:
         return "record is empty" if value is not None else "record is a tombstone"
     if len(value) > MAX_RECORD_BYTES:
         return f"record is larger than {MAX_RECORD_BYTES} bytes"
-    if len(value) > 2 * MAX_NESTING and value.count(b"[") + value.count(b"{") > MAX_NESTING:
-        steps = (1 if bracket in b"[{" else -1 for bracket in _NOT_BRACKETS.sub(b"", value))
-        if max(accumulate(steps), default=0) > MAX_NESTING:
-            return f"record is nested more than {MAX_NESTING} deep"
+    if is_too_deep(value):
+        return f"record is nested more than {MAX_NESTING} deep"
     try:
         record: Record = _decode(value.decode().removeprefix("\ufeff"))
     except UnicodeDecodeError:
         return "record is not UTF-8"
-    except (ValueError, msgspec.MsgspecError):
+    except ValueError, msgspec.MsgspecError:
         return "record is not a valid JSON object"
     return record
 

@@ -22,11 +22,11 @@ class Sessions:
     items: Ragged
     """Oldest first."""
 
-    def where(self, keep: Array) -> "Sessions":
+    def where(self, keep: Array) -> Sessions:
         items = self.items.take(np.flatnonzero(keep))
         return Sessions(self.query[keep], self.domain[keep], self.start[keep], self.end[keep], items)
 
-    def newest(self, limit: int) -> "Sessions":
+    def newest(self, limit: int) -> Sessions:
         return self.where(rank_in_run(self.query[::-1])[::-1] < limit)
 
     @cached_property

@@ -30,7 +30,7 @@ class Outcomes:
     gain: Array  # [Q, C]: what showing the candidate would have added to the query's recall
 
     @classmethod
-    def of(cls, candidates: Candidates, gain: Array) -> "Outcomes":
+    def of(cls, candidates: Candidates, gain: Array) -> Outcomes:
         hit = gain.any(1)
         return cls(
             torch.from_numpy(candidates.features[hit]).half().numpy(),
@@ -84,10 +84,9 @@ class Blend:
         steps = [part for _ in range(epochs) for part in np.array_split(rng.permutation(count), parts)]
         for number, step in enumerate(steps):
             optimiser.rate = rate * min(1, 2 * (1 - number / len(steps))) * len(step) / _QUERIES_AT_ONCE
-            scores = self._forward(weights, features.index_select(0, torch.from_numpy(step)).float()).masked_fill(
-                ~real[step], -1e9
-            )
-            torch.autograd.backward(-(scores.log_softmax(1) * gain[step]).sum() / len(step))
+            rows = torch.from_numpy(step)
+            scores = self._forward(weights, features.index_select(0, rows).float()).masked_fill(~real[rows], -1e9)
+            torch.autograd.backward(-(scores.log_softmax(1) * gain[rows]).sum() / len(step))
             optimiser.step()
         self._whole |= {name: weight.detach().numpy() for name, weight in zip(_WEIGHTS, weights, strict=True)}
         self._whole["blend.queries"] = self._whole["blend.queries"] + count

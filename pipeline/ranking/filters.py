@@ -37,7 +37,7 @@ class Catalogue:
         self._matches: dict[object, tuple[pl.Expr, Array]] = {}
         self._showable: dict[object, Array] = {}
 
-    def updated(self, changed: pl.DataFrame, revision: int) -> "Catalogue":
+    def updated(self, changed: pl.DataFrame, revision: int) -> Catalogue:
         """A copy in which every item keeps its entry. This one is not touched, so it can serve meanwhile."""
         entries, size = self.entries(changed["item_id"].to_list()), len(self.items)
         new = changed["item_id"].filter(entries == 0).to_list()

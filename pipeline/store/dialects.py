@@ -44,7 +44,7 @@ def open_engine(text: str) -> Engine:
     remedy = "Write it as sqlite:///freshrec.db or postgresql://user:password@host/database"
     try:
         url = sa.make_url(text)
-    except (sa.exc.ArgumentError, ValueError):
+    except sa.exc.ArgumentError, ValueError:
         raise FreshrecError(f"The store's URL cannot be read. {remedy}.") from None
     if "@" in f"{url.host}{url.database if url.host else ''}":
         # The rest of the password would be taken for the host, and shown in messages.

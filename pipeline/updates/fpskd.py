@@ -28,7 +28,7 @@ class Teacher:
     chances: Tensor  # [E, C, 1 or 2]
     rivals: Tensor  # [R]
 
-    def __getitem__(self, rows: Array) -> "Teacher":
+    def __getitem__(self, rows: Array) -> Teacher:
         return Teacher(self.positions[rows], self.items[rows], self.weights[rows], self.chances[rows], self.rivals)
 
     def loss(self, model: Model, interests: Interests) -> Tensor:
@@ -107,7 +107,8 @@ class Fpskd(RandomReplay):
         _, rows, known = np.intersect1d(batch.positions, self.teacher.positions, return_indices=True)
         if not len(rows):
             return loss
-        taught = Interests(interests.vectors[rows], interests.mask[rows])
+        chosen = self.model.tensor(rows)
+        taught = Interests(interests.vectors[chosen], interests.mask[chosen])
         return loss + self.weight * self.teacher[known].loss(self.model, taught)
 
 
