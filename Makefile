@@ -9,7 +9,7 @@ demo: $(INSTALLED)
 	$(BIN)/freshrec demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
 
 faults: $(INSTALLED)
 	FRESHREC_TEST_FAULTS=long $(BIN)/pytest tests/faults --capture=no --verbose $(ARGS)

@@ -5,16 +5,14 @@ import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from freshrec import Freshrec
-from pipeline.arena import Arena
-from pipeline.settings import Settings
-from pipeline.settings.units import parse_duration, parse_moment
+from freshrec.pipeline.backtest.split import TimeSplit
+from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.settings.units import parse_duration, parse_moment
 
 CACHE = Path(__file__).resolve().parents[1] / ".cache" / "benchmarks"
 WINDOWS = 8
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -45,8 +43,8 @@ class Log:
             Path(f"{path}.part").rename(path)
         return path
 
-    def arena(self) -> Arena:
-        return Arena(self.store(), Settings(), parse_duration(self.window), WINDOWS, parse_moment(self.until))
+    def split(self) -> TimeSplit:
+        return TimeSplit(self.store(), Settings(), parse_duration(self.window), WINDOWS, parse_moment(self.until))
 
 
 LOGS = {
@@ -63,7 +61,7 @@ LOGS = {
 }
 
 
-def cached(key: str, compute: Callable[[], T]) -> T:
+def cached[T](key: str, compute: Callable[[], T]) -> T:
     path = CACHE / f"{key}.pickle"
     if not path.exists():
         result = compute()

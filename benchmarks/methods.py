@@ -26,21 +26,21 @@ import torch
 from benchmarks.logs import LOGS, WINDOWS
 from benchmarks.tables import table
 from freshrec import Freshrec
-from pipeline.arena import Arena, Entry
-from pipeline.arrays import top
-from pipeline.evaluation.clicks import Answers
-from pipeline.evaluation.metrics import K, mean_interval, recall
-from pipeline.evaluation.scoring import Scores, make_trial
-from pipeline.recipes import parse_recipe
-from pipeline.refresh import Refresher
-from pipeline.replay import plan_replay, replay
-from pipeline.settings import Settings
-from pipeline.settings.methods import Fusion
-from pipeline.settings.units import DAY, SECOND, parse_duration, parse_moment
-from pipeline.state import State
-from pipeline.store.database import Store
-from pipeline.timelines import KEPT_ITEMS
-from producers.simulator import Shop, simulate
+from freshrec.pipeline.backtest.split import Predictions, TimeSplit
+from freshrec.pipeline.data.arrays import top
+from freshrec.pipeline.data.timelines import KEPT_ITEMS
+from freshrec.pipeline.evaluation.clicks import ClickScores
+from freshrec.pipeline.evaluation.metrics import K, mean_interval, recall
+from freshrec.pipeline.evaluation.scoring import WindowScores, make_query_set
+from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.settings.models import Fusion
+from freshrec.pipeline.settings.units import DAY, SECOND, parse_duration, parse_moment
+from freshrec.pipeline.store.database import Store
+from freshrec.pipeline.training.refresh import Refresher
+from freshrec.pipeline.training.replay import plan_replay, replay
+from freshrec.pipeline.versions.loaded import LoadedVersion
+from freshrec.pipeline.versions.recipes import parse_recipe
+from freshrec.producers.simulator import Shop, simulate
 
 Row = dict[str, object]
 ALONE = Settings(ranker="model", dimension=32, base_epochs=4, max_examples=300_000, queries=1, gate=False)
@@ -82,14 +82,14 @@ def stored(log: Case) -> Iterator[Path]:
 
 
 def replayed(
-    path: Path, log: Case, settings: Settings, watch: Callable[[State, Scores], None] | None = None
+    path: Path, log: Case, settings: Settings, watch: Callable[[LoadedVersion, WindowScores], None] | None = None
 ) -> list[float]:
     """Replay in a copy of the store. Gives the seconds of each window's refresh, commit included."""
     with Store(f"sqlite:///{shutil.copy(path, path.with_name('copy.db'))}") as store:
         with store.read() as conn:
             plan = plan_replay(conn, log.window, WINDOWS, log.until)
         refresher = Refresher(store, settings.model_copy(update={"window": log.window}), watch)
-        stamps = [time.process_time() for _ in replay(refresher, plan, whole_windows_only=True)]
+        stamps = [time.process_time() for _ in replay(refresher, replace(plan, end=None))]
     return [after - before for before, after in pairwise(stamps)]
 
 
@@ -100,7 +100,7 @@ def show(title: str, rows: list[Row]) -> None:
     table(columns, [[f"{value:.4f}" if isinstance(value, float) else str(value) for value in row] for row in values])
 
 
-def figures(entry: Entry) -> Row:
+def figures(entry: Predictions) -> Row:
     row: Row = {"": entry.name}
     row |= {name.replace("_", " ").replace("auc", "AUC"): value for name, value in entry.clicks.items()}
     if entry.versions:
@@ -108,16 +108,19 @@ def figures(entry: Entry) -> Row:
     return row
 
 
-def controls(arena: Arena, log: Case) -> list[Row]:
+def controls(split: TimeSplit, log: Case) -> list[Row]:
     """Popularity, and each item's share of likes drawn towards the mean by five ratings."""
-    popular = arena.run_baselines({"popularity": arena.baselines.standard(log.window)["popular"]})[0]
-    timelines, answers = arena.timelines, {}
-    liked = timelines.events.values["rating"].astype(float) >= arena.least_liked
-    for end, quiz in arena.quizzes.items():
-        past = timelines.time < arena.windows[end].start
-        likes = np.bincount(timelines.item[past], liked[past], len(quiz.counts))
-        answers[end] = Answers.by_item(quiz, (likes + 5 * liked[past].mean()) / (quiz.counts + 5))
-    return [figures(popular), figures(Entry("item's share of likes", "baseline", {}, clicks=arena.grade(answers)))]
+    popular = split.run_baselines({"popularity": split.baselines.standard(log.window)["popular"]})[0]
+    timelines, answers = split.timelines, {}
+    liked = timelines.events.values["rating"].astype(float) >= split.least_liked
+    for end, sample in split.click_samples.items():
+        past = timelines.time < split.windows[end].start
+        likes = np.bincount(timelines.item[past], liked[past], len(sample.counts))
+        answers[end] = ClickScores.by_item(sample, (likes + 5 * liked[past].mean()) / (sample.counts + 5))
+    return [
+        figures(popular),
+        figures(Predictions("item's share of likes", "baseline", {}, clicks=split.click_metrics(answers))),
+    ]
 
 
 def graph() -> None:
@@ -136,11 +139,11 @@ def graph() -> None:
         rows = []
         for log, recipes in runs:
             with stored(log) as path:
-                arena = Arena(path, ALONE, log.window, WINDOWS, log.until)
-                rows += [] if rows else controls(arena, log)
+                split = TimeSplit(path, ALONE, log.window, WINDOWS, log.until)
+                rows += [] if rows else controls(split, log)
                 for label, changes in recipes.items():
                     settings = parse_recipe(f"kgpatls+finetune{changes}", ALONE)
-                    rows.append(figures(arena.run_recipe(label, settings)))
+                    rows.append(figures(split.run_recipe(label, settings)))
         show(f"KGPATLS on {name}", rows)
 
 
@@ -162,34 +165,34 @@ def fpskd() -> None:
         with stored(log) as path:
             # The pool is large enough that FPSKD and random replay learn from equally many exemplars.
             base = parse_recipe(f"{model}+random-replay+exemplars=6000", ALONE)
-            arena = Arena(path, base, log.window, WINDOWS, log.until)
+            split = TimeSplit(path, base, log.window, WINDOWS, log.until)
             with Store(f"sqlite:///{path}") as store:  # Every method goes on from this one base.
                 refresher = Refresher(store, base.model_copy(update={"window": log.window}))
-                list(replay(refresher, replace(arena.plan, edges=arena.plan.edges[:1]), whole_windows_only=True))
-            entries = (arena.run_recipe(name, parse_recipe(text, base)) for name, text in methods.items())
+                list(replay(refresher, replace(split.plan, edges=split.plan.edges[:1], end=None)))
+            entries = (split.run_recipe(name, parse_recipe(text, base)) for name, text in methods.items())
             show(f"Update methods for {model} on {log.name}", [figures(entry) for entry in entries])
 
 
 @torch.no_grad()
-def recall_within(state: State, scores: Scores, name: str) -> pl.DataFrame:
+def recall_within(loaded: LoadedVersion, scores: WindowScores, name: str) -> pl.DataFrame:
     """Next-event recall among one domain's unseen items, for users with an earlier event in that domain."""
-    window, model, timelines = scores.window, state.model, scores.window.timelines
-    domain = state.domains.find([name])[0]
+    window, model, timelines = scores.window, loaded.weights.model, scores.window.timelines
+    domain = loaded.vocabularies.domains.find([name])[0]
     inside = np.flatnonzero(timelines.events.values["domain"] == domain)
     first = np.full(len(timelines.users), window.end)
     np.minimum.at(first, timelines.owner[inside], timelines.time[inside])
     fresh = np.intersect1d(window.fresh, inside[timelines.time[inside] > first[timelines.owner[inside]]])
-    trial = make_trial(replace(window, fresh=fresh), "next_event", window.start, 2000)
-    queries, rows = trial.queries, np.arange(len(state.items))
-    rows = rows[(state.signals.domains.data[rows, 0] == domain) & model.items.trained(rows)]
+    query_set = make_query_set(replace(window, fresh=fresh), "next_event", window.start, 2000)
+    queries, rows = query_set.queries, np.arange(len(loaded.vocabularies.items))
+    rows = rows[(loaded.signals.domains.data[rows, 0] == domain) & model.items.trained(rows)]
     found = model.score(model.encode(model.histories(queries)), model.tensor(rows)).numpy()
-    seen, column = queries.recent(KEPT_ITEMS), np.full(len(state.items), -1)
+    seen, column = queries.recent(KEPT_ITEMS), np.full(len(loaded.vocabularies.items), -1)
     column[rows] = np.arange(len(rows))
     places = np.nonzero(column[seen["item"]] >= 0)
     found[places[0], column[seen["item"][places]]] = -np.inf
-    going = (seen["domain"] == domain) & (queries.now[:, None] - seen["time"] <= state.settings.session_gap)
+    going = (seen["domain"] == domain) & (queries.now[:, None] - seen["time"] <= loaded.settings.session_gap)
     columns = {"user": timelines.user_hash[queries.user], "time": queries.now, "opens": ~going.any(1)}
-    return pl.DataFrame(columns | {"recall": recall(rows[top(found, K)], trial.targets), "domain": name})
+    return pl.DataFrame(columns | {"recall": recall(rows[top(found, K)], query_set.targets), "domain": name})
 
 
 def by_domain(path: Path, log: Case, settings: Settings) -> pl.DataFrame:
@@ -199,7 +202,7 @@ def by_domain(path: Path, log: Case, settings: Settings) -> pl.DataFrame:
 
 
 def users_apart(log: Case, settings: Settings) -> pl.DataFrame:
-    """One network with each user split by domain: it trains as long as the crossed one, but no state crosses."""
+    """One network with each user split by domain: it trains as long as the crossed one, but no loaded crosses."""
     apart = replace(log, events=log.events.with_columns(user_id=pl.format("{}:{}", "domain", "user_id")))
     with stored(apart) as path:
         return by_domain(path, apart, settings)

@@ -16,17 +16,17 @@ from unittest import mock
 
 import numpy as np
 
-import pipeline
 from benchmarks.logs import LOGS, WINDOWS, cached
 from benchmarks.peers import run_peer
 from benchmarks.tables import table
-from pipeline.arena import Arena, Entry
-from pipeline.arrays import Array
-from pipeline.evaluation.baselines import Baseline
-from pipeline.evaluation.metrics import mean_interval, recall
-from pipeline.evaluation.scoring import HORIZONS, Horizon
-from pipeline.recipes import parse_recipe
-from pipeline.settings import Settings
+from freshrec import pipeline
+from freshrec.pipeline.backtest.baselines import Baseline
+from freshrec.pipeline.backtest.split import Predictions, TimeSplit
+from freshrec.pipeline.data.arrays import Array
+from freshrec.pipeline.evaluation.metrics import mean_interval, recall
+from freshrec.pipeline.evaluation.scoring import HORIZONS, Horizon
+from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.versions.recipes import parse_recipe
 
 FAMILIES = ("trending", "ALS", "item kNN", "own history", "SASRec")
 SASREC_LOGS = ("ml-100k",)
@@ -50,55 +50,57 @@ _CODE = _digest(*sorted(Path(pipeline.__file__).parent.rglob("*.py")))
 
 
 @cache
-def arena(log: str) -> Arena:
-    return LOGS[log].arena()
+def split(log: str) -> TimeSplit:
+    return LOGS[log].split()
 
 
-def ours(log: str, recipe: str, seed: int = 0) -> Entry:
-    def run() -> Entry:
+def ours(log: str, recipe: str, seed: int = 0) -> Predictions:
+    def run() -> Predictions:
         # CPU time, so that the figures hold on a busy machine too.
         with mock.patch("time.perf_counter", time.thread_time):
-            return arena(log).run_recipe(recipe, parse_recipe(recipe, Settings(seed=seed)))
+            return split(log).run_recipe(recipe, parse_recipe(recipe, Settings(seed=seed)))
 
     return cached(f"{_CODE}/{log} {recipe} {seed}", run)
 
 
-def _fingerprint(arena: Arena) -> str:
+def _fingerprint(split: TimeSplit) -> str:
     """Peers' lists are kept by query and item number, and hold only while those mean the same."""
-    queries = (np.stack([trial.queries.user, trial.queries.stop]) for trial in arena.trials.values())
-    return hashlib.sha256(b"".join(part.tobytes() for part in (arena.timelines.item, *queries))).hexdigest()[:12]
+    queries = (np.stack([query_set.queries.user, query_set.queries.stop]) for query_set in split.query_sets.values())
+    return hashlib.sha256(b"".join(part.tobytes() for part in (split.timelines.item, *queries))).hexdigest()[:12]
 
 
-def peers(log: str) -> list[Entry]:
-    def counted() -> list[Entry]:
-        baselines, length = arena(log).baselines, arena(log).plan.length
+def peers(log: str) -> list[Predictions]:
+    def counted() -> list[Predictions]:
+        baselines, length = split(log).baselines, split(log).plan.length
         variants = baselines.standard(length)
         variants |= {f"trending, half-life {n:g}": Baseline(length * n) for n in (1 / 32, 1 / 8, 2, 8)}
         if not baselines.exclude_seen:
             own = {n: Baseline(length / 2, partial(baselines.own, length * n)) for n in (4, 64)}
             variants |= {f"own history, half-life {n}": baseline for n, baseline in own.items()}
-        return arena(log).run_baselines(variants)
+        return split(log).run_baselines(variants)
 
     scripts = ["als", "sasrec"] if log in SASREC_LOGS else ["als"]
-    key = f"peers/{log} {_fingerprint(arena(log))}"
-    outside = [cached(f"{key} {name}", partial(run_peer, arena(log), name)) for name in scripts]
+    key = f"peers/{log} {_fingerprint(split(log))}"
+    outside = [cached(f"{key} {name}", partial(run_peer, split(log), name)) for name in scripts]
     return [
         *cached(f"{key} counted {_digest(Path(inspect.getfile(Baseline)))}", counted),
         *(entry for entries in outside for entry in entries),
     ]
 
 
-def recalls(log: str, horizon: Horizon, *entries: Entry) -> Array:
+def recalls(log: str, horizon: Horizon, *entries: Predictions) -> Array:
     """Each query's Recall@20, as the mean over these entries."""
-    trials = {key: trial for key, trial in arena(log).trials.items() if key[1] == horizon}
-    return np.mean([np.concatenate([recall(e.lists[key], t.targets) for key, t in trials.items()]) for e in entries], 0)
+    query_sets = {key: query_set for key, query_set in split(log).query_sets.items() if key[1] == horizon}
+    return np.mean(
+        [np.concatenate([recall(e.lists[key], t.targets) for key, t in query_sets.items()]) for e in entries], 0
+    )
 
 
-def both(log: str, *entries: Entry) -> str:
+def both(log: str, *entries: Predictions) -> str:
     return " / ".join(f"{recalls(log, horizon, *entries).mean():.3f}" for horizon in HORIZONS)
 
 
-def seconds(entry: Entry, metric: str) -> float:
+def seconds(entry: Predictions, metric: str) -> float:
     return sum(version.metrics[metric] for version in entry.versions) / WINDOWS
 
 
@@ -109,10 +111,10 @@ def against_peers(logs: list[str], seeds: int) -> None:
         for horizon in HORIZONS:
             theirs = {entry.name: recalls(log, horizon, entry) for entry in peers(log)}
             best = {f: max((r.mean() for name, r in theirs.items() if name.startswith(f)), default=0) for f in FAMILIES}
-            rival, mine = max(theirs.values(), key=np.mean), recalls(log, horizon, *default)
-            users = np.concatenate([t.queries.user for key, t in arena(log).trials.items() if key[1] == horizon])
-            lead, without = mean_interval(mine - rival, users), recalls(log, horizon, *bare).mean()
-            ratios.append(mine.mean() / np.array([rival.mean(), best["ALS"], without]))
+            strongest, mine = max(theirs.values(), key=np.mean), recalls(log, horizon, *default)
+            users = np.concatenate([t.queries.user for key, t in split(log).query_sets.items() if key[1] == horizon])
+            lead, without = mean_interval(mine - strongest, users), recalls(log, horizon, *bare).mean()
+            ratios.append(mine.mean() / np.array([strongest.mean(), best["ALS"], without]))
             rows.append(
                 [
                     log,

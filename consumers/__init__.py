@@ -1,5 +1,5 @@
 """Kafka to the store, exactly once."""
 
-from consumers.service import consume
+from freshrec.consumers.service import consume
 
 __all__ = ["consume"]

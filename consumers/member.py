@@ -20,14 +20,17 @@ import numpy as np
 from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition, errors
 from kafka.structs import MemberState
 
-from consumers.partitions import TIMEOUT_MS, Layout, read_layout
-from pipeline.errors import ConflictError
-from pipeline.events import Parsed, parse_records
-from pipeline.ingest import Consumed, PartitionRead
-from pipeline.settings import Settings
-from pipeline.settings.units import SECOND
-from pipeline.store.database import Store
-from pipeline.store.sources import read_sources
+from freshrec.consumers.partitions import TIMEOUT_MS, Layout, read_layout
+from freshrec.pipeline.data.schemas import Parsed
+from freshrec.pipeline.errors import ConflictError
+from freshrec.pipeline.ingestion.ingest import Consumed, PartitionRead
+from freshrec.pipeline.ingestion.parser import parse_records
+from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.settings.reading import ReadingSettings
+from freshrec.pipeline.settings.stream import KafkaSettings
+from freshrec.pipeline.settings.units import SECOND
+from freshrec.pipeline.store.database import Store
+from freshrec.pipeline.store.senders import read_senders
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +38,7 @@ _POLL_MS = 250
 _CHECK_SECONDS = 1.0
 
 
-def consumer_options(settings: Settings) -> dict[str, Any]:
+def consumer_options(settings: KafkaSettings) -> dict[str, Any]:
     session_ms = settings.session_timeout // 1000
     return {
         "group_id": settings.group,
@@ -55,7 +58,7 @@ def consumer_options(settings: Settings) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Batch:
+class Polled:
     parsed: Parsed
     progress: Consumed
 
@@ -87,7 +90,7 @@ class Member:
         self._listener = _Listener(consumer)
         consumer.subscribe(settings.topics, listener=self._listener)
 
-    def batches(self, stop: Event) -> Iterator[Batch]:
+    def batches(self, stop: Event) -> Iterator[Polled]:
         """Yield what was read, and the lag once a second. Store the batches in order, or stop."""
         stable_at = check_at = time.monotonic()
         while not stop.is_set():
@@ -109,7 +112,7 @@ class Member:
             elif records:
                 yield self._batch(records, list(records))
 
-    def acknowledge(self, batch: Batch) -> None:
+    def acknowledge(self, batch: Polled) -> None:
         """Note that a batch is stored. Any thread may."""
         self._stored.update({(read.topic, read.partition): read.end for read in batch.progress.reads})
 
@@ -123,13 +126,13 @@ class Member:
     def _resume_from_store(self) -> None:
         self._listener.reassigned = False
         with self._store.read() as conn:
-            sources = read_sources(conn)
+            senders = read_senders(conn)
         assigned = sorted(self._consumer.assignment())
-        if not self._layout.keys() & sources.keys() >= set(assigned):
+        if not self._layout.keys() & senders.keys() >= set(assigned):
             raise ConflictError("The topic has new partitions.")
-        self._offsets = {key: sources[key].offset for key in assigned}
-        self._stored.update({(key.topic, key.partition): sources[key].offset for key in assigned})
-        self._ends = {key: sources[key].offset + sources[key].lag for key in assigned}
+        self._offsets = {key: senders[key].offset for key in assigned}
+        self._stored.update({(key.topic, key.partition): senders[key].offset for key in assigned})
+        self._ends = {key: senders[key].offset + senders[key].lag for key in assigned}
         for key, offset in self._offsets.items():
             self._consumer.seek(key, offset)
         self._consumer.resume(*assigned)
@@ -140,7 +143,7 @@ class Member:
             raise ConflictError("The topic was recreated or has new partitions.")
         self._ends = self._consumer.end_offsets(list(self._offsets), TIMEOUT_MS)
 
-    def _batch(self, records: dict[TopicPartition, list[Any]], keys: list[TopicPartition]) -> Batch:
+    def _batch(self, records: dict[TopicPartition, list[Any]], keys: list[TopicPartition]) -> Polled:
         parsed, times = _parse(records, self._settings)
         reads = []
         for key in keys:
@@ -152,10 +155,12 @@ class Member:
                 PartitionRead(key.topic, key.partition, self._layout[key], self._offsets[key], position, lag, arrived)
             )
             self._offsets[key] = position
-        return Batch(parsed, Consumed(reads))
+        return Polled(parsed, Consumed(reads))
 
 
-def _parse(records: dict[TopicPartition, list[Any]], settings: Settings) -> tuple[Parsed, dict[TopicPartition, Any]]:
+def _parse(
+    records: dict[TopicPartition, list[Any]], settings: ReadingSettings
+) -> tuple[Parsed, dict[TopicPartition, Any]]:
     """All partitions in one pass, since a pass has a fixed cost; and each partition's event times."""
     flat = list(chain.from_iterable(records.values()))
     rejected = []

@@ -8,18 +8,18 @@ from typing import Any
 from kafka import TopicPartition, errors
 from sqlalchemy import Connection
 
-from pipeline.brokers import KafkaUnavailableError
-from pipeline.errors import FreshrecError
-from pipeline.settings.units import parse_moment, wall_clock
-from pipeline.store.ledger import lock_ledger
-from pipeline.store.sources import Gap, Source, add_gap, delete_source, read_sources, save_source
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.ingestion.brokers import KafkaUnavailableError
+from freshrec.pipeline.settings.units import parse_moment, wall_clock
+from freshrec.pipeline.store.ledger import lock_ledger
+from freshrec.pipeline.store.senders import Gap, Sender, add_gap, delete_sender, read_senders, save_sender
 
 log = logging.getLogger(__name__)
 
 TIMEOUT_MS = 5000
 EARLIEST, LATEST = "earliest", "latest"
 
-Layout = dict[TopicPartition, str | None]
+type Layout = dict[TopicPartition, str | None]
 """Every partition, with its topic's id. Brokers before 2.8 have no ids."""
 
 
@@ -72,44 +72,44 @@ def read_extents(consumer: Any, layout: Layout, start_of: Callable[[str], str | 
 
 
 def reconcile(
-    conn: Connection, extents: Mapping[TopicPartition, Extent], seen: Mapping[tuple[str, int], Source]
+    conn: Connection, extents: Mapping[TopicPartition, Extent], seen: Mapping[tuple[str, int], Sender]
 ) -> None:
     """Give every partition an offset that Kafka can serve, and record each jump as a gap.
 
     Partitions of other consumers are included, so that they hold windows open from the start. `seen` was read
-    before `extents`: a source that has moved since then has a consumer that knows better.
+    before `extents`: a sender that has moved since then has a consumer that knows better.
     """
     lock_ledger(conn)
-    sources, now = read_sources(conn), wall_clock()
-    known_topics = {topic for topic, _ in sources}
+    senders, now = read_senders(conn), wall_clock()
+    known_topics = {topic for topic, _ in senders}
     for key, extent in extents.items():
-        source = sources.get(key)
-        if source is None:
+        sender = senders.get(key)
+        if sender is None:
             # A partition added to a topic that is being read holds nothing but news.
             offset = extent.first if key.topic in known_topics else extent.start
-            source = Source(key.topic, key.partition, offset=offset)
-        elif source != seen.get(key):
+            sender = Sender(key.topic, key.partition, offset=offset)
+        elif sender != seen.get(key):
             continue
-        elif reason := _gap_reason(source, extent):
+        elif reason := _gap_reason(sender, extent):
             log.warning(
-                "%s[%d]: %s. The store expected offset %d and resumes at %d.", *key, reason, source.offset, extent.first
+                "%s[%d]: %s. The store expected offset %d and resumes at %d.", *key, reason, sender.offset, extent.first
             )
-            add_gap(conn, Gap(key.topic, key.partition, now, source.offset, extent.first, reason))
-            source = replace(source, offset=extent.first)
-        lag = max(0, extent.end - source.offset)
-        save_source(conn, replace(source, topic_id=extent.topic_id, lag=lag, checked_at=now))
+            add_gap(conn, Gap(key.topic, key.partition, now, sender.offset, extent.first, reason))
+            sender = replace(sender, offset=extent.first)
+        lag = max(0, extent.end - sender.offset)
+        save_sender(conn, replace(sender, topic_id=extent.topic_id, lag=lag, checked_at=now))
     topics = {key.topic for key in extents}
-    for key, source in sources.items():
-        if source.topic in topics and key not in extents and source == seen.get(key):
+    for key, sender in senders.items():
+        if sender.topic in topics and key not in extents and sender == seen.get(key):
             log.warning("%s[%d] is gone: the topic was recreated with fewer partitions.", *key)
-            delete_source(conn, source)
+            delete_sender(conn, sender)
 
 
-def _gap_reason(source: Source, extent: Extent) -> str | None:
-    if source.topic_id and source.topic_id != extent.topic_id:
+def _gap_reason(sender: Sender, extent: Extent) -> str | None:
+    if sender.topic_id and sender.topic_id != extent.topic_id:
         return "the topic was recreated"
-    if source.offset < extent.first:
-        return f"Kafka deleted {extent.first - source.offset} offsets before they were read"
-    if source.offset > extent.end:
+    if sender.offset < extent.first:
+        return f"Kafka deleted {extent.first - sender.offset} offsets before they were read"
+    if sender.offset > extent.end:
         return "the partition was truncated"
     return None

@@ -8,8 +8,8 @@ from threading import Event, Lock, Thread
 
 from kafka import KafkaAdminClient, KafkaConsumer, errors
 
-from consumers.member import Batch, Member, consumer_options
-from consumers.partitions import (
+from freshrec.consumers.member import Member, Polled, consumer_options
+from freshrec.consumers.partitions import (
     EARLIEST,
     TIMEOUT_MS,
     MissingTopicError,
@@ -18,12 +18,12 @@ from consumers.partitions import (
     read_layout,
     reconcile,
 )
-from pipeline.brokers import KafkaUnavailableError, check_kafka_settings, connect, plain_errors
-from pipeline.errors import ConflictError
-from pipeline.ingest import Counts, ingest
-from pipeline.settings import Settings
-from pipeline.store.database import Store, StoreUnavailableError
-from pipeline.store.sources import read_sources
+from freshrec.pipeline.errors import ConflictError
+from freshrec.pipeline.ingestion.brokers import KafkaUnavailableError, check_kafka_settings, connect, plain_errors
+from freshrec.pipeline.ingestion.ingest import Counts, ingest
+from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.store.database import Store, StoreUnavailableError
+from freshrec.pipeline.store.senders import read_senders
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ class _Service:
     def _take_part(self) -> None:
         store, settings = self._store, self._settings
         with store.read() as conn:
-            seen = read_sources(conn)
+            seen = read_senders(conn)
         with plain_errors(settings), ExitStack() as cleanup:
             admin = cleanup.enter_context(connect(KafkaAdminClient, settings, request_timeout_ms=TIMEOUT_MS))
             layout = read_layout(admin, settings.topics)
@@ -115,7 +115,7 @@ class _Service:
                 writing = writer.submit(self._store_batch, member, batch, ends)
             writing.result()
 
-    def _store_batch(self, member: Member, batch: Batch, ends: dict[tuple[str, int], int]) -> None:
+    def _store_batch(self, member: Member, batch: Polled, ends: dict[tuple[str, int], int]) -> None:
         with self.storing:
             if self.stop.is_set():
                 return
@@ -130,7 +130,7 @@ class _Service:
     def _has_reached(self, ends: dict[tuple[str, int], int]) -> bool:
         """By the store's offsets, since other members may own some of the partitions."""
         with self._store.read() as conn:
-            return all(source.offset >= ends.get(key, 0) for key, source in read_sources(conn).items())
+            return all(sender.offset >= ends.get(key, 0) for key, sender in read_senders(conn).items())
 
     def _start_of(self, topic: str) -> str | int:
         # All of a topic that appeared while we waited is later than "latest" was.

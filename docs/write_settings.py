@@ -1,24 +1,32 @@
 """Write settings.md from the settings' own descriptions: `python docs/write_settings.py`."""
 
+from annotationlib import get_annotations
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from pipeline.settings import Settings
-from pipeline.settings.learning import REBUILD_ON, LearningSettings
-from pipeline.settings.methods import MethodSettings
-from pipeline.settings.operating import OperatingSettings
-from pipeline.settings.reading import ReadingSettings
-from pipeline.settings.serving import ServingSettings
-from pipeline.settings.stream import StreamSettings
+from freshrec.pipeline.settings import Settings, learning, models, operating, reading, serving, stream, updates
 
 PAGE = Path(__file__).with_name("settings.md")
-GROUPS = {
-    "Store, windows and Kafka": StreamSettings,
-    "Reading events": ReadingSettings,
-    "Serving": ServingSettings,
-    "Scheduling, logs and retention": OperatingSettings,
-    "Learning": LearningSettings,
-    "Other models and update methods": MethodSettings,
+SECTIONS = {
+    "Store, windows and Kafka": [stream.StoreSettings, stream.WindowSettings, stream.KafkaSettings],
+    "Reading events": [reading.ReadingSettings, reading.InterestSettings],
+    "Serving": [serving.ServingSettings],
+    "Scheduling, logs and retention": [
+        operating.ScheduleSettings,
+        operating.DeviceSettings,
+        operating.LogSettings,
+        operating.RetentionSettings,
+    ],
+    "Learning": [
+        learning.RecipeSettings,
+        models.ModelSettings,
+        learning.SignalSettings,
+        learning.IndexSettings,
+        updates.TrainingSettings,
+        learning.GateSettings,
+    ],
+    "IMSR and FPSKD": [updates.ImsrSettings, updates.FpskdSettings],
+    "KGPATLS and CDHRM": [models.KgpatlsSettings, models.CdhrmSettings],
 }
 INTRODUCTION = """<!-- Written by `python docs/write_settings.py` from pipeline/settings. -->
 # Settings
@@ -43,15 +51,17 @@ stored events while the old one serves.
 def render() -> str:
     settings, lines = Settings.model_construct(), [INTRODUCTION]
     defaults = settings.model_dump(mode="json") | {"db": settings.db.get_secret_value()}
-    homes = {name: title for title, group in GROUPS.items() for name in group.model_fields}
-    for title in GROUPS:
+    names = {title: [name for group in groups for name in get_annotations(group)] for title, groups in SECTIONS.items()}
+    if unlisted := set(Settings.model_fields).difference(*names.values()):
+        raise SystemExit(f"Add the group of {', '.join(unlisted)} to SECTIONS.")
+    for title in SECTIONS:
         lines += [f"## {title}", "", "| Setting | Default | Meaning |", "|---|---|---|"]
-        for name, field in Settings.model_fields.items():
-            if homes[name] == title:
-                choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
-                meaning = f"{field.description} One of {_code(*choices)}." if choices else field.description
-                default = "" if defaults[name] in (None, {}) else _code(defaults[name])
-                lines.append(f"| `{name}`{' ↻' * (name in REBUILD_ON)} | {default} | {meaning} |")
+        for name in names[title]:
+            field = Settings.model_fields[name]
+            choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+            meaning = f"{field.description} One of {_code(*choices)}." if choices else field.description
+            default = "" if defaults[name] in (None, {}) else _code(defaults[name])
+            lines.append(f"| `{name}`{' ↻' * (name in Settings.forcing_a_rebuild())} | {default} | {meaning} |")
         lines.append("")
     return "\n".join(lines)
 

@@ -1,21 +1,18 @@
 """A caller's arguments as the core wants them."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
+from typing import Any
 
-from pipeline.errors import FreshrecError
-from pipeline.settings.units import SECOND, parse_duration, parse_moment
+from pydantic import ValidationError
 
-if TYPE_CHECKING:
-    from pipeline.recommend import Request
+from freshrec.pipeline.data.ids import normalise_id
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.serving.request import LIST_OPTIONS, Options, Request
+from freshrec.pipeline.settings.units import SECOND, parse_duration, parse_moment
 
 
 def as_id(value: object) -> str:
-    from pipeline.events import normalise_id
-
     return normalise_id(value)
 
 
@@ -36,30 +33,28 @@ def as_duration(value: str | timedelta | None) -> int | None:
     return length
 
 
-def as_request(
-    k: int = 20,
-    *,
-    category: str | Iterable[str] | None = None,
-    domain: str | None = None,
-    exclude: Iterable[object] | None = None,
-    exclude_seen: bool | None = None,
-    diversity: float = 0.0,
-    untouched: int = 0,
-    among: Iterable[object] | None = None,
-    explain: bool = False,
-    **unknown: object,
-) -> Request:
-    from pipeline.ranking.filters import Filters
-    from pipeline.recommend import Request
-
-    if unknown:
-        options = ", ".join(as_request.__kwdefaults__ or ())
-        raise FreshrecError(f"There is no option {min(unknown)!r}. The options are {options}.")
-    categories = (category,) if isinstance(category, str) else tuple(category or ())
-    filters = Filters(categories, domain, tuple(as_ids(exclude or ())), exclude_seen)
-    return Request(k, filters, diversity, untouched, None if among is None else tuple(as_ids(among)), explain)
+def as_request(options: Mapping[str, Any], kind: str = "for-you", items: Iterable[object] = ()) -> Request:
+    """Check the options that a caller gave by name. None stands for an option's default."""
+    if unknown := options.keys() - Options.model_fields.keys():
+        raise FreshrecError(f"There is no option {min(unknown)!r}. The options are {', '.join(Options.model_fields)}.")
+    given = {name: value for name, value in options.items() if value is not None}
+    lists = {name: tuple(map(str, _several(given[name]))) for name in given.keys() & LIST_OPTIONS}
+    try:
+        return Request(**given | lists, kind=kind, items=tuple(as_ids(items)))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        schema = Options.model_json_schema()["properties"][name]
+        if "maximum" in schema:
+            bounds = f"{schema['minimum']:g} to {schema['maximum']:g}"
+            raise FreshrecError(f"{name} must be from {bounds}, not {problem['input']!r}.") from None
+        raise FreshrecError(f"{name}: {problem['msg']}.") from None
 
 
 def as_ids(values: Iterable[object]) -> Iterator[str]:
-    """A string is one id, not one for each of its letters."""
-    return map(as_id, [values] if isinstance(values, str) else values)
+    return map(as_id, _several(values))
+
+
+def _several(values: Iterable[object]) -> Iterable[object]:
+    """A string is one value, not one for each of its letters."""
+    return [values] if isinstance(values, str) else values

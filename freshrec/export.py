@@ -9,14 +9,14 @@ import polars as pl
 import torch
 from sqlalchemy import Connection
 
-from pipeline.arrays import Array
-from pipeline.errors import FreshrecError
-from pipeline.explore import encode_interests
-from pipeline.progress import track
-from pipeline.recommend import Request, recommend
-from pipeline.store.memories import list_users
-from pipeline.timelines import Timelines
-from pipeline.view import View
+from freshrec.pipeline.data.arrays import Array
+from freshrec.pipeline.data.timelines import Timelines
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.progress import track
+from freshrec.pipeline.serving.interests import encode_interests
+from freshrec.pipeline.serving.request import Request
+from freshrec.pipeline.serving.view import View
+from freshrec.pipeline.store.memories import list_users
 
 _USERS_AT_ONCE = 2048
 _ITEMS_AT_ONCE = 100_000
@@ -33,7 +33,7 @@ _LIST = pl.Schema(
 _FORMULA = r"^\s*[=+\-@]"
 _NUMBER = r"^-?[0-9]+(\.[0-9]+)?$"
 
-Parts = Iterator[pl.DataFrame]
+type Parts = Iterator[pl.DataFrame]
 
 
 def export(conn: Connection, view: View, path: Path, what: str, request: Request) -> int:
@@ -63,7 +63,7 @@ def _lists(conn: Connection, view: View, request: Request) -> Parts:
     for timelines in _everyone(conn, view):
         rows = [
             (answer.user_id, rank, item.item_id, item.score, item.reason, answer.source)
-            for answer in recommend(view, timelines, request)
+            for answer in view.recommend(request, timelines)
             for rank, item in enumerate(answer.items, 1)
         ]
         frame = _with_titles(view, pl.DataFrame(rows, _LIST, orient="row"))
@@ -72,18 +72,18 @@ def _lists(conn: Connection, view: View, request: Request) -> Parts:
 
 @torch.no_grad()
 def _items(_: Connection, view: View, __: Request) -> Parts:
-    state = view.state
-    trained = np.flatnonzero(state.model.items.trained(np.arange(len(state.items))))
+    model = view.model
+    trained = model.items.trained_rows()
     for start in range(0, max(len(trained), 1), _ITEMS_AT_ONCE):
         rows = trained[start : start + _ITEMS_AT_ONCE]
-        names = pl.DataFrame({"item_id": [state.items.names[row] for row in rows]}, {"item_id": pl.String})
-        vectors = state.model.items(state.model.tensor(rows)).cpu().numpy()
+        names = pl.DataFrame({"item_id": [model.items.vocabulary.names[row] for row in rows]}, {"item_id": pl.String})
+        vectors = model.items(model.tensor(rows)).cpu().numpy()
         yield _with_titles(view, names).with_columns(_vectors(vectors))
 
 
 def _interests(conn: Connection, view: View, _: Request) -> Parts:
     for timelines in _everyone(conn, view):
-        encoded = encode_interests(view, timelines)
+        encoded = encode_interests(view.model, timelines, view.clock)
         vectors = encoded.vectors.cpu().numpy()
         user, slot = np.nonzero(encoded.mask.cpu().numpy() & vectors.any(2))
         stored, held = timelines.memories.padded(np.arange(len(timelines.users)), vectors.shape[1])
@@ -91,7 +91,7 @@ def _interests(conn: Connection, view: View, _: Request) -> Parts:
         yield pl.DataFrame({"user_id": pl.Series(timelines.users, dtype=pl.String).gather(user)}).with_columns(
             pl.Series("interest", slot + 1),
             pl.when(pl.Series(held[user, slot])).then(born).alias("since"),
-            pl.Series("new", slot >= view.state.settings.interests),
+            pl.Series("new", slot >= view.model.settings.interests),
             _vectors(vectors[user, slot]),
         )
 
@@ -104,7 +104,7 @@ _KINDS: dict[str, Callable[[Connection, View, Request], Parts]] = {
 
 
 def _everyone(conn: Connection, view: View) -> Iterator[Timelines]:
-    users = sorted({*(list_users(conn, view.version) if view.version else ()), *view.newer_users()})
+    users = sorted({*(list_users(conn, view.version) if view.version else ()), *view.newest.users})
     if not users:
         raise FreshrecError("There is no user to export. Ingest some events first.")
     for start in track(range(0, len(users), _USERS_AT_ONCE), "Exporting"):

@@ -11,15 +11,16 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from pipeline.errors import FreshrecError
-from pipeline.events import Parsed, ParsedTable, parse_frame, parse_graph, parse_items, parse_records
-from pipeline.events.catalogue import check_items
-from pipeline.events.columns import ITEMS
-from pipeline.events.records import record_layouts, record_rows
-from pipeline.settings import Settings
-from producers import files
+from freshrec.pipeline.data.schemas import Parsed, ParsedTable
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.ingestion.parser import parse_frame, parse_graph, parse_items, parse_records
+from freshrec.pipeline.ingestion.parser.catalogue import check_items
+from freshrec.pipeline.ingestion.parser.columns import ITEMS
+from freshrec.pipeline.ingestion.parser.records import record_layouts, record_rows
+from freshrec.pipeline.settings.reading import ReadingSettings
+from freshrec.producers import files
 
-Input = str | PathLike[str] | pl.DataFrame | Sequence[Mapping[str, Any]]
+type Input = str | PathLike[str] | pl.DataFrame | Sequence[Mapping[str, Any]]
 _ROWS_AT_ONCE = 200_000
 _ROWS_TO_COMMIT = 500_000
 _CHUNKS_TO_COMMIT = 5  # Wide rows keep all of their chunk's text in memory.
@@ -28,7 +29,7 @@ _encoder = msgspec.json.Encoder(enc_hook=lambda value: value.item() if hasattr(v
 
 
 def event_chunks(
-    sources: Sequence[Input], settings: Settings, until: int | None = None, types: Counter[str] | None = None
+    sources: Sequence[Input], settings: ReadingSettings, until: int | None = None, types: Counter[str] | None = None
 ) -> Iterator[Parsed]:
     """Every file is opened first, so that a mistake in the last one stores nothing from the others."""
 
@@ -41,7 +42,7 @@ def event_chunks(
     return map(passed_on, chain.from_iterable([_events(source, settings) for source in sources]))
 
 
-def item_chunks(source: Input, settings: Settings) -> Iterator[ParsedTable]:
+def item_chunks(source: Input, settings: ReadingSettings) -> Iterator[ParsedTable]:
     if isinstance(source, str | PathLike):
         return files.read_items(Path(source), settings)
     if isinstance(source, Sequence):
@@ -49,7 +50,7 @@ def item_chunks(source: Input, settings: Settings) -> Iterator[ParsedTable]:
     return iter([parse_items(_frame(source), settings, "table")])
 
 
-def item_tables(records: list[bytes], origin: Callable[[int], str], settings: Settings) -> list[ParsedTable]:
+def item_tables(records: list[bytes], origin: Callable[[int], str], settings: ReadingSettings) -> list[ParsedTable]:
     """A table for each set of fields, because in one table a field that a record lacks would be erased."""
     places = defaultdict(list)
     for place, layout in enumerate(record_layouts(records, ITEMS, settings)):
@@ -62,13 +63,13 @@ def item_tables(records: list[bytes], origin: Callable[[int], str], settings: Se
     return [parse(own) for own in places.values()]
 
 
-def graph_chunks(source: Input, settings: Settings) -> Iterator[ParsedTable]:
+def graph_chunks(source: Input, settings: ReadingSettings) -> Iterator[ParsedTable]:
     if isinstance(source, str | PathLike):
         return files.read_graph(Path(source), settings)
     return iter([parse_graph(_frame(source), settings, "table")])
 
 
-def _events(source: Input, settings: Settings) -> Iterator[Parsed]:
+def _events(source: Input, settings: ReadingSettings) -> Iterator[Parsed]:
     if isinstance(source, str | PathLike):
         return files.read_events(Path(source), settings)
     if isinstance(source, Sequence):

@@ -5,9 +5,8 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from pipeline.settings import Settings
+from freshrec.pipeline.settings.operating import LogSettings
 
-_OWN = ("freshrec", "pipeline", "consumers", "producers")
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
 
 
@@ -25,14 +24,13 @@ class _JsonLines(logging.Formatter):
         return msgspec.json.encode(line, enc_hook=str).decode()
 
 
-def start_logging(settings: Settings, *, service: bool = False) -> None:
+def start_logging(settings: LogSettings, *, service: bool = False) -> None:
     """A command reports for itself and logs only warnings; a service logs at `log_level`."""
     handler = logging.StreamHandler()
     text = logging.Formatter("%(asctime)s %(levelname)s %(message)s" if service else "%(message)s")
     handler.setFormatter(_JsonLines() if settings.log_format == "json" else text)
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     level = settings.log_level.upper() if service or "log_level" in settings.model_fields_set else "WARNING"
-    for name in _OWN:
-        logging.getLogger(name).setLevel(level)
+    logging.getLogger("freshrec").setLevel(level)
     # The consumer says once what the client would say at every reconnection.
     logging.getLogger("kafka").setLevel(logging.INFO if level == "DEBUG" else logging.CRITICAL)

@@ -1,23 +1,22 @@
 """The three services as functions that run until they are told to stop, alone or together."""
 
-from __future__ import annotations
-
 import logging
 import multiprocessing
 import signal
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from freshrec.logs import start_logging
-from pipeline.errors import FreshrecError
-from pipeline.settings import Settings
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.settings import Settings
+lazy from freshrec import consumers, http
+lazy from freshrec.pipeline.ingestion.ingest import Counts
+lazy from freshrec.pipeline.store.database import Store
+lazy from freshrec.pipeline.training import scheduler
+lazy from freshrec.pipeline.training.refresh import Refresher
 
-if TYPE_CHECKING:
-    from pipeline.ingest import Counts
-
-Service = Callable[[Settings, threading.Event], object]
+type Service = Callable[[Settings, threading.Event], object]
 
 log = logging.getLogger(__name__)
 
@@ -39,25 +38,16 @@ def begin(settings: Settings) -> threading.Event:
 
 
 def consume(settings: Settings, stop: threading.Event, *, start: str | None = None, drain: bool = False) -> Counts:
-    import consumers
-    from pipeline.store.database import Store
-
     with Store(settings.db.get_secret_value()) as store:
         return consumers.consume(store, settings, stop=stop, drain=drain, start=start)
 
 
 def schedule(settings: Settings, stop: threading.Event) -> None:
-    from pipeline import scheduler
-    from pipeline.refresh import Refresher
-    from pipeline.store.database import Store
-
     with Store(settings.db.get_secret_value()) as store:
         scheduler.schedule(Refresher(store, settings), stop)
 
 
 def serve(settings: Settings, stop: threading.Event, *, open_browser: bool = False) -> None:
-    from freshrec import http
-
     http.serve(settings, stop, open_browser=open_browser)
 
 

@@ -1,1 +1,1 @@
-"""Alembic migrations. A wheel ships this folder as `pipeline.migrations`."""
+"""Alembic migrations, which `freshrec migrate` runs."""

@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from pipeline.store.schema import REVISION_TABLE
+from freshrec.pipeline.store.schema import REVISION_TABLE
 
 context.configure(connection=context.config.attributes["connection"], version_table=REVISION_TABLE)
 with context.begin_transaction():

@@ -1,5 +1,7 @@
 """Errors that a user can act on. The message names the cause and the remedy."""
 
+from typing import Self
+
 
 class FreshrecError(Exception):
     """The root of every error that is shown as a plain message, without a traceback."""
@@ -14,11 +16,27 @@ class ConflictError(FreshrecError):
 
 
 class DamagedVersionError(FreshrecError):
-    """A stored checkpoint does not match its checksum. It is never served or learned from."""
+    """A stored checkpoint fails its checksum, or does not fit its model. It is never served or learned from."""
+
+
+class FormatError(FreshrecError):
+    """Something in the store was written by another release."""
+
+    @classmethod
+    def newer(cls, what: str) -> Self:
+        return cls(f"{what} is from a newer release. Upgrade freshrec to use it.")
+
+    @classmethod
+    def older(cls, what: str) -> Self:
+        return cls(f"{what} is from an older release. Run `freshrec migrate`.")
 
 
 class NotFoundError(FreshrecError):
     """The user or item that was asked about is unknown."""
+
+
+class NoInterestsError(FreshrecError):
+    """The live model does not describe a user by interest vectors."""
 
 
 class BusyError(FreshrecError):

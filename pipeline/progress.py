@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
-Display = Callable[[Iterable[Any], str], Iterable[Any]]
+type Display = Callable[[Iterable[Any], str], Iterable[Any]]
 
 display: ContextVar[Display | None] = ContextVar("display", default=None)
 
 
-def track(steps: Iterable[T], label: str) -> Iterable[T]:
+def track[T](steps: Iterable[T], label: str) -> Iterable[T]:
     show = display.get()
     return steps if show is None else show(steps, label)

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from pipeline.events import MAX_RECORD_BYTES
-from pipeline.events.ids import BLANKS
-from pipeline.events.rows import MAX_RAW_CHARS, PROBLEM, Rows
-from producers import lines as text_lines
+from freshrec.pipeline.data.ids import BLANKS
+from freshrec.pipeline.ingestion.parser import MAX_RECORD_BYTES
+from freshrec.pipeline.ingestion.parser.rows import MAX_RAW_CHARS, PROBLEM, RawRows
+from freshrec.producers import lines as text_lines
 
 # In order of preference, where two fit a file equally well.
 SEPARATORS = ("::", "\t", ";", ",", "|", " ")
@@ -51,7 +51,7 @@ def unquote(cell: pl.Expr) -> pl.Expr:
     return pl.when(cell.str.contains(f'^"{_INSIDE}"$')).then(inside).otherwise(cell)
 
 
-def table_rows(path: Path, table: Table) -> Iterator[Rows]:
+def table_rows(path: Path, table: Table) -> Iterator[RawRows]:
     waiting = None
     for block in text_lines.read_lines(path, text_lines.BLOCK_CHARS):
         block = block.filter(pl.col("line") >= table.first_line)
@@ -103,7 +103,7 @@ def _join_quoted(block: pl.DataFrame, separator: str, more: bool) -> tuple[pl.Da
     return records.filter(pl.Series(keep)), block[done:]
 
 
-def _rows(records: pl.DataFrame, table: Table, name: str) -> Rows:
+def _rows(records: pl.DataFrame, table: Table, name: str) -> RawRows:
     records = records.filter(text_lines.is_filled(table.separator))
     has_quotes = table.separator != "::" and records["text"].str.contains('"', literal=True).any()
     too_long = _TEXT.str.len_bytes() > MAX_RECORD_BYTES
@@ -132,4 +132,4 @@ def _rows(records: pl.DataFrame, table: Table, name: str) -> Rows:
         bad = records[indices]
         return [f"{name}:{line}" for line in bad["line"]], bad["text"].str.slice(0, MAX_RAW_CHARS).to_list()
 
-    return Rows(fields, trace)
+    return RawRows(fields, trace)

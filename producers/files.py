@@ -10,16 +10,16 @@ from pathlib import Path
 
 import polars as pl
 
-from pipeline.errors import FreshrecError
-from pipeline.events import Parsed, ParsedTable
-from pipeline.events.catalogue import check_graph, check_items
-from pipeline.events.checks import check_events
-from pipeline.events.columns import EVENTS, GRAPH, ITEMS
-from pipeline.events.ids import trimmed
-from pipeline.events.rows import Rows
-from pipeline.events.times import DAY_AND_MONTH
-from pipeline.settings.reading import DAY_FIRST, MONTH_FIRST, ReadingSettings
-from producers.sources import Source, open_source
+from freshrec.pipeline.data.ids import trimmed
+from freshrec.pipeline.data.schemas import Parsed, ParsedTable
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.ingestion.parser.catalogue import check_graph, check_items
+from freshrec.pipeline.ingestion.parser.checks import check_events
+from freshrec.pipeline.ingestion.parser.columns import EVENTS, GRAPH, ITEMS
+from freshrec.pipeline.ingestion.parser.rows import RawRows
+from freshrec.pipeline.ingestion.parser.times import DAY_AND_MONTH
+from freshrec.pipeline.settings.reading import DAY_FIRST, MONTH_FIRST, ReadingSettings
+from freshrec.producers.opening import InputFile, open_source
 
 SHOWN = 10
 _TALLIED = 100_000
@@ -99,16 +99,16 @@ def _commonest(counts: pl.DataFrame, n: int) -> pl.DataFrame:
     return counts.sort("count", descending=True, maintain_order=True).head(n)
 
 
-def _chunks(source: Source) -> Iterator[Rows]:
+def _chunks(source: InputFile) -> Iterator[RawRows]:
     return (rows for rows in source.chunks() if rows.fields.height)
 
 
-def _events(source: Source, path: str | Path, settings: ReadingSettings) -> Iterator[Parsed]:
+def _events(source: InputFile, path: str | Path, settings: ReadingSettings) -> Iterator[Parsed]:
     settings = settle_day_and_month(source, path, settings)
     return (check_events(rows, settings) for rows in _chunks(source))
 
 
-def settle_day_and_month(source: Source, path: str | Path, settings: ReadingSettings) -> ReadingSettings:
+def settle_day_and_month(source: InputFile, path: str | Path, settings: ReadingSettings) -> ReadingSettings:
     """If dates look like 01/02/2024, take their order from the days above 12 in the whole file, or refuse."""
     if settings.time_format or not source.columns.keys() & set(_TIME_FIELDS):
         return settings

@@ -6,10 +6,17 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from pipeline.events.columns import EVENTS, ColumnError, Kind, given_columns, plain_name, require_columns
-from pipeline.settings.reading import ReadingSettings
-from producers.delimited import SEPARATORS, Table, split_cells, unquote
-from producers.lines import NOT_UTF8, is_filled
+from freshrec.pipeline.ingestion.parser.columns import (
+    EVENTS,
+    ColumnError,
+    Kind,
+    given_columns,
+    plain_name,
+    require_columns,
+)
+from freshrec.pipeline.settings.reading import ReadingSettings
+from freshrec.producers.delimited import SEPARATORS, Table, split_cells, unquote
+from freshrec.producers.lines import NOT_UTF8, is_filled
 
 _NUMBER = r"-?[0-9]+([.,][0-9]+)?"
 # The files of MovieLens have no header. For each kind: the columns, and what a row looks like.

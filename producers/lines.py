@@ -8,9 +8,9 @@ from pathlib import Path
 
 import polars as pl
 
-from pipeline.errors import FreshrecError
-from pipeline.events import MAX_RECORD_BYTES
-from pipeline.events.ids import BLANKS
+from freshrec.pipeline.data.ids import BLANKS
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.ingestion.parser import MAX_RECORD_BYTES
 
 BLOCK_CHARS = 6 * 1024 * 1024
 HEAD_LINES = 50

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import polars as pl
 
-from pipeline.errors import FreshrecError
-from pipeline.events.checks import read_number, time_problem
-from pipeline.events.columns import EVENTS, Field, Kind
-from pipeline.events.ids import id_problem, id_text, trimmed
-from pipeline.events.rows import Rows, all_or_refuse
-from pipeline.events.times import read_times
-from pipeline.settings.reading import ReadingSettings
-from producers.files import settle_day_and_month
-from producers.sources import open_source
+from freshrec.pipeline.data.ids import id_problem, id_text, trimmed
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.ingestion.parser.checks import read_number, time_problem
+from freshrec.pipeline.ingestion.parser.columns import EVENTS, Field, Kind
+from freshrec.pipeline.ingestion.parser.rows import RawRows, all_or_refuse
+from freshrec.pipeline.ingestion.parser.times import read_times
+from freshrec.pipeline.settings.reading import ReadingSettings
+from freshrec.producers.files import settle_day_and_month
+from freshrec.producers.opening import open_source
 
 _USER, _ITEM, _TIME = EVENTS.fields[:3]
 _LISTS = Kind(
@@ -39,7 +39,7 @@ def read_lists(path: Path, settings: ReadingSettings) -> pl.DataFrame:
     return lists.select("user_id", "item_id", timestamp="micros")
 
 
-def _check(rows: Rows, settings: ReadingSettings) -> pl.DataFrame:
+def _check(rows: RawRows, settings: ReadingSettings) -> pl.DataFrame:
     fields, order = rows.fields, pl.lit(0.0)
     if "rank" in fields:
         order = read_number(trimmed("rank"))

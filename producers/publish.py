@@ -9,11 +9,11 @@ import polars as pl
 from kafka import KafkaAdminClient, KafkaProducer, errors
 from kafka.admin import NewTopic
 
-from pipeline.brokers import check_kafka_settings, connect, plain_errors
-from pipeline.errors import FreshrecError
-from pipeline.events import Parsed
-from pipeline.settings import Settings
-from pipeline.settings.units import SECOND
+from freshrec.pipeline.data.schemas import Parsed
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.ingestion.brokers import check_kafka_settings, connect, plain_errors
+from freshrec.pipeline.settings.stream import KafkaSettings
+from freshrec.pipeline.settings.units import SECOND
 
 # The producer's buffer has no limit of its own, so it is emptied after this many events.
 _IN_FLIGHT = 20_000
@@ -22,7 +22,7 @@ _CONNECT_MS = 10_000
 
 def publish(
     chunks: Iterable[Parsed],
-    settings: Settings,
+    settings: KafkaSettings,
     speed: float | None = None,
     on_progress: Callable[[int], None] | None = None,
 ) -> int:
@@ -62,7 +62,7 @@ def publish(
     return sent
 
 
-def _create_topic(settings: Settings) -> None:
+def _create_topic(settings: KafkaSettings) -> None:
     with connect(KafkaAdminClient, settings, bootstrap_timeout_ms=_CONNECT_MS) as admin:
         # Look first: a user who may write to a topic is seldom allowed to create one.
         (topic,) = admin.describe_topics(settings.topics)

@@ -12,11 +12,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from pipeline.errors import FreshrecError
-from pipeline.events import EVENT_SCHEMA, ITEM_SCHEMA
-from pipeline.settings.units import DAY, MINUTE, SECOND, parse_moment
+from freshrec.pipeline.data.schemas import EVENT_SCHEMA, ITEM_SCHEMA
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.settings.units import DAY, MINUTE, SECOND, parse_moment
 
-Ints = NDArray[np.int64]
+type Ints = NDArray[np.int64]
 
 DOMAINS = ("gear", "books")
 _THEMES = (

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import polars as pl
 
-from pipeline.errors import FreshrecError
-from pipeline.events.columns import EVENTS, ColumnError, Kind, plain_name
-from pipeline.events.ids import id_problem, id_text
-from pipeline.events.rows import all_or_refuse
-from pipeline.settings.reading import ReadingSettings
-from producers.delimited import Table
-from producers.headers import find_table
-from producers.sources import open_source
+from freshrec.pipeline.data.ids import id_problem, id_text
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.ingestion.parser.columns import EVENTS, ColumnError, Kind, plain_name
+from freshrec.pipeline.ingestion.parser.rows import all_or_refuse
+from freshrec.pipeline.settings.reading import ReadingSettings
+from freshrec.producers.delimited import Table
+from freshrec.producers.headers import find_table
+from freshrec.producers.opening import open_source
 
 _USER = EVENTS.fields[0]
 _USERS = Kind("lists", (_USER,))

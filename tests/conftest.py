@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.store.database import Store
+from freshrec.pipeline.store.database import Store
 from tests.services import Kafka, MissingServiceError, Postgres, Server, fresh_database
 
 

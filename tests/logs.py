@@ -1,21 +1,20 @@
-"""Timelines and states from a few typed events."""
+"""Timelines and untrained versions from a few typed events."""
 
 import numpy as np
 import polars as pl
 
-from pipeline.events import EVENT_SCHEMA
-from pipeline.settings import Settings
-from pipeline.state import State
-from pipeline.users import encode, stored_timelines
+from freshrec.pipeline.data.schemas import EVENT_SCHEMA
+from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.versions.loaded import LoadedVersion
 from tests.streams import T0
 
 
 def timelines_of(events, **settings):
-    """Events are (user, item, microseconds after T0). Gives a new state, the timelines and every position."""
+    """Events are (user, item, microseconds after T0). Gives an untrained version, the timelines and every position."""
     rows = [(user, item, T0 + int(offset), "", None, None, None) for user, item, offset in events]
-    state = State(Settings(dimension=8, **settings))
-    users, owners, records = encode(state, pl.DataFrame(rows, EVENT_SCHEMA, orient="row"))
-    return state, *stored_timelines(None, state, users).merged(owners, records)
+    settings = Settings(dimension=8, **settings)
+    loaded = LoadedVersion(settings, settings)
+    return loaded, *loaded.users.with_events(None, pl.DataFrame(rows, EVENT_SCHEMA, orient="row"))
 
 
 def random_events(seed, count, span, users=8, items=12):

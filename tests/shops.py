@@ -13,7 +13,11 @@ import polars as pl
 
 import freshrec
 from freshrec import Freshrec
-from pipeline.settings.units import DAY
+from freshrec.http import serve
+from freshrec.pipeline.serving.view import View
+from freshrec.pipeline.settings.units import DAY
+from freshrec.pipeline.store.versions import live_version
+from freshrec.pipeline.versions.loaded import LoadedVersion
 from tests.services import free_ports
 from tests.streams import wait_until
 
@@ -46,6 +50,22 @@ def shop_store(folder: Path, **settings) -> Freshrec:
     """A copy of one SQLite store with four versions, which is trained once for all tests."""
     shutil.copy(Path(_learned().name, "shop.db"), folder / "shop.db")
     return Freshrec(f"sqlite:///{folder / 'shop.db'}", **TINY | settings)
+
+
+def load_live(rec: Freshrec) -> LoadedVersion:
+    with rec.store.read() as conn:
+        return LoadedVersion.load(conn, live_version(conn), rec.settings)
+
+
+def tensors_of(loaded: LoadedVersion) -> list[tuple[str, bytes]]:
+    pieces = ((part, piece) for part, tables in loaded.parts.items() for piece in tables.snapshot())
+    return sorted((f"{part}/{key}", array.tobytes()) for part, piece in pieces for key, array in piece.items())
+
+
+def synced(view: View, rec: Freshrec) -> View:
+    with rec.store.read() as conn:
+        view.sync(conn)
+    return view
 
 
 def clicks(user: str, items: list[str], start: int = END, **fields) -> list[dict]:
@@ -91,8 +111,6 @@ def answers(client: httpx.Client, path: str) -> bool:
 
 @contextmanager
 def serving(rec: Freshrec, until: str = "/readyz", **changes) -> Iterator[httpx.Client]:
-    from freshrec.http import serve
-
     (port,), stop = free_ports(1), threading.Event()
     # So that a busy test machine is not taken for a database that hangs.
     settings = rec.settings.replace(**{"port": port, "database_patience": "30s"} | changes)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import polars as pl
 
-from pipeline.events import EVENT_SCHEMA, REJECT_SCHEMA, Parsed
-from pipeline.settings.units import HOUR
-from pipeline.store.database import Store
-from pipeline.store.events import read_events
-from pipeline.store.tasks import ORIGIN
+from freshrec.pipeline.data.schemas import EVENT_SCHEMA, REJECT_SCHEMA, Parsed
+from freshrec.pipeline.settings.units import HOUR
+from freshrec.pipeline.store.database import Store
+from freshrec.pipeline.store.events import read_events
+from freshrec.pipeline.store.tasks import ORIGIN
 
 T0 = 472_222 * HOUR
 """The start of an hour in November 2023."""

@@ -15,7 +15,11 @@ from typer.testing import CliRunner
 
 from freshrec import Freshrec, FreshrecError
 from freshrec.cli import app
-from pipeline.models import MODELS, base
+from freshrec.pipeline.models import MODELS
+from freshrec.pipeline.ranking.features import FEATURE_GROUPS
+from freshrec.pipeline.retrieval.sources import SOURCES
+from freshrec.pipeline.updates import UPDATES
+from tests.examples import python_example
 from tests.services import free_ports, fresh_database
 from tests.shops import TINY, learn_shop
 
@@ -126,11 +130,22 @@ def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
 
 
 def test_the_example_model_learns_and_recommends(sqlite_url, monkeypatch):
-    names = dict(vars(base))
-    exec(python_block("architecture.md"), names)
-    monkeypatch.setitem(MODELS, "mean", names["MeanOfHistory"])
+    monkeypatch.setitem(MODELS, "mean", python_example("MeanOfHistory"))
     with pytest.raises(FreshrecError, match="imsr needs interest vectors"):
         learn_shop(sqlite_url, model="mean")
     with learn_shop(sqlite_url, model="mean", update="finetune") as rec:
         assert len(rec.recommend("u7", explain=True).items) == 20
         assert rec.versions()[-1].settings["model"] == "mean"
+
+
+def test_the_example_update_method_learns(sqlite_url, monkeypatch):
+    monkeypatch.setitem(UPDATES, "newest-replay", python_example("NewestReplay"))
+    with learn_shop(sqlite_url, update="newest-replay") as rec:
+        assert [version.verdict for version in rec.versions()] == ["accepted"] * 4
+
+
+def test_the_architecture_page_lists_every_folder_source_and_feature():
+    page = (ROOT / "docs/architecture.md").read_text()
+    folders = [f"  {path.parent.name}/" for path in ROOT.glob("pipeline/*/__init__.py")]
+    names = [*SOURCES, *FEATURE_GROUPS, *(name for group in FEATURE_GROUPS.values() for name in group.names)]
+    assert [one for one in (*folders, *(f"`{name}`" for name in names)) if one not in page] == []

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.arena import Arena, Entry
+from freshrec.pipeline.backtest.split import Predictions, TimeSplit
 
 
 def run_script(name: str, *arguments: object) -> str:
@@ -16,10 +16,10 @@ def run_script(name: str, *arguments: object) -> str:
     return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def run_peer(arena: Arena, name: str) -> list[Entry]:
-    """The peer's lists for the arena's queries, in each of its variants."""
-    timelines, trials = arena.timelines, arena.trials
-    queries = [trial.queries for trial in trials.values()]
+def run_peer(split: TimeSplit, name: str) -> list[Predictions]:
+    """The peer's lists for the split's queries, in each of its variants."""
+    timelines, query_sets = split.timelines, split.query_sets
+    queries = [query_set.queries for query_set in query_sets.values()]
     sizes = [len(one) for one in queries]
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "source.npz"), Path(folder, "lists.npz")
@@ -28,15 +28,15 @@ def run_peer(arena: Arena, name: str) -> list[Entry]:
             user=timelines.owner,
             item=timelines.item,
             time=timelines.time,
-            length=arena.plan.length,
-            exclude_seen=arena.baselines.exclude_seen,
+            length=split.plan.length,
+            exclude_seen=split.baselines.exclude_seen,
             query_user=np.concatenate([one.user for one in queries]),
             query_first=np.concatenate([one.stop - one.length for one in queries]),
             query_stop=np.concatenate([one.stop for one in queries]),
-            query_start=np.repeat([arena.windows[end].start for end, _ in trials], sizes),
+            query_start=np.repeat([split.windows[end].start for end, _ in query_sets], sizes),
         )
         run_script(name, source, target)
         return [
-            Entry(variant, "baseline", dict(zip(trials, np.split(lists, np.cumsum(sizes)[:-1]), strict=True)))
+            Predictions(variant, "baseline", dict(zip(query_sets, np.split(lists, np.cumsum(sizes)[:-1]), strict=True)))
             for variant, lists in np.load(target).items()
         ]

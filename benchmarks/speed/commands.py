@@ -12,7 +12,7 @@ from benchmarks.speed.bench import SHOPS, Bench, Usage, seconds_of, timed
 from benchmarks.speed.serving import served, users_of
 from benchmarks.tables import table
 from freshrec import Freshrec
-from pipeline.settings.units import SECOND
+from freshrec.pipeline.settings.units import SECOND
 from tests.shops import ids
 
 SIZES = ("small", "large")

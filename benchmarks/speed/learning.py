@@ -17,15 +17,15 @@ import freshrec
 from benchmarks.peers import run_script
 from benchmarks.speed.bench import GLOBO, Bench, Result
 from benchmarks.tables import table
-from pipeline.settings import Settings
-from pipeline.settings.units import parse_moment
-from pipeline.state import State
-from pipeline.store.versions import Version
-from pipeline.updates import UPDATES
-from pipeline.updates.examples import Examples, Lesson
-from pipeline.updates.training import train
-from pipeline.users import encode, timelines_of
-from producers.files import read_events
+from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.settings.units import parse_moment
+from freshrec.pipeline.store.versions import Version
+from freshrec.pipeline.updates import UPDATES
+from freshrec.pipeline.updates.examples import Examples, TrainingData
+from freshrec.pipeline.updates.negatives import SamePeriod
+from freshrec.pipeline.updates.training import train
+from freshrec.pipeline.versions.loaded import LoadedVersion
+from freshrec.producers.files import read_events
 from tests.services import free_ports, fresh_database
 
 
@@ -35,18 +35,24 @@ def training(_: Bench) -> Iterator[Result]:
         shop = freshrec.Shop(users=400, items=items, events=300_000, days=400)
         made = freshrec.simulate(shop)
         for name in ("comirec-sa", "comirec-dr", "mind"):
-            state, rng = State(Settings(model=name)), np.random.default_rng(0)
-            state.items.add(made.items["item_id"].to_list())
-            users, owners, records = encode(state, made.events)
-            timelines, fresh = timelines_of({}, state, users).merged(owners, records)
-            examples = Examples(state.model, Lesson(timelines, fresh, fresh[:0], shop.end, True), fresh[:0])
+            settings = Settings(model=name)
+            loaded, rng = LoadedVersion(settings, settings), np.random.default_rng(0)
+            loaded.vocabularies.items.add(made.items["item_id"].to_list())
+            users, owners, records = loaded.users.encode(made.events)
+            timelines, fresh = loaded.users.decode({}, users).merged(owners, records)
+            examples = Examples(
+                loaded.weights.model,
+                TrainingData(timelines, fresh, fresh[:0], shop.end, SamePeriod()),
+                fresh[:0],
+                settings,
+            )
             began = time.perf_counter()
-            train(state.model, examples, UPDATES["imsr"](state.model, rng).loss, 2, rng)
+            train(loaded.weights.model, examples, UPDATES["imsr"](loaded.weights.model, settings, rng).loss, 2, rng)
             ours = 2 * len(examples.fresh) / (time.perf_counter() - began)
             theirs, least = float(run_script("rechub", name, items)), wanted // (2 if name == "mind" else 1)
             yield Result(
                 f"Training {name}, {items:,} items",
-                f"{ours:,.0f} targets/s ({ours / state.settings.stride:,.0f} histories/s)",
+                f"{ours:,.0f} targets/s ({ours / loaded.settings.stride:,.0f} histories/s)",
                 f"torch-rechub {theirs:,.0f}/s",
                 f"{ours / theirs:.1f}",
                 f"≥ {least}",

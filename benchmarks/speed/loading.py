@@ -15,9 +15,9 @@ import psycopg2
 from kafka import KafkaConsumer
 
 from benchmarks.speed.bench import Bench, Result, seconds_of, timed
-from consumers import consume
-from consumers.member import consumer_options
 from freshrec import Freshrec
+from freshrec.consumers import consume
+from freshrec.consumers.member import consumer_options
 from tests.services import fresh_database
 
 _COLUMNS = ["user_id", "timestamp", "item_id", "event_type", "domain", "session_id"]

@@ -16,11 +16,11 @@ from benchmarks.speed.bench import GLOBO, Bench, Result, peak_of, running, secon
 from benchmarks.speed.learning import globo_events, time_als
 from benchmarks.tables import table
 from freshrec import Freshrec
-from pipeline.arrays import member
-from pipeline.settings.units import SECOND
-from pipeline.store.memories import list_users
-from pipeline.store.versions import live_version
-from pipeline.view import View
+from freshrec.pipeline.data.arrays import member
+from freshrec.pipeline.serving.view import View
+from freshrec.pipeline.settings.units import SECOND
+from freshrec.pipeline.store.memories import list_users
+from freshrec.pipeline.store.versions import live_version
 from tests.services import free_ports, fresh_database
 from tests.shops import answers, client_of, ids
 from tests.streams import wait_until
@@ -79,10 +79,10 @@ def _against_exact(url: str, users: list[str]) -> dict[str, tuple[float, float]]
     with Freshrec(url) as rec, rec.store.read() as conn:
         view = View(rec.settings)
         view.sync(conn)
-        ranker, trend = view.state.ranker, view.state.signals.trend
+        ranker, trend = view.ranker, view.ranker.signals.trend
         queries = view.timelines(conn, users).latest(np.arange(len(users)), trend.clock)
     search, known, results = ranker.default_search(), np.flatnonzero(trend.known()), {}
-    trained = view.state.model.items.trained(known).sum()
+    trained = view.model.items.trained(known).sum()
     print(f"{len(known):,} items have events, and {trained:,} of them a vector.\n")
     searches = {
         "every item": replace(search, pool=trend.best(known, len(known)), index=None),

@@ -11,7 +11,7 @@ from freshrec.cli import learning, data, answers, export, services, operations
 # isort: on
 from freshrec.cli.app import app
 from freshrec.cli.output import say
-from pipeline.errors import FreshrecError
+from freshrec.pipeline.errors import FreshrecError
 
 __all__ = ["answers", "app", "data", "export", "learning", "main", "operations", "services"]
 

@@ -1,59 +1,41 @@
 """Commands that ask the live version."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
 import freshrec
 from freshrec.cli.app import Json, command
-from freshrec.cli.output import show_json, show_table, when
-from pipeline.errors import FreshrecError
-from pipeline.settings import Settings
-from pipeline.settings.units import DAY
-
-if TYPE_CHECKING:
-    from pipeline.recommend import Item, Recommendation
+from freshrec.cli.output import show_json, show_table
+from freshrec.cli.request import with_request
+from freshrec.formatting import when
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.settings.units import DAY
+lazy from freshrec.pipeline.serving.recommend import Item, Recommendation
+lazy from freshrec.producers.users import read_users
 
 PANEL = "Ask"
 
-K = Annotated[int, typer.Option("-k", "--k", help="How many items.")]
-Category = Annotated[list[str] | None, typer.Option(help="Only items in this category; may be repeated.")]
-Domain = Annotated[str | None, typer.Option(help="Only items of this domain.")]
-Exclude = Annotated[list[str] | None, typer.Option(help="Leave this item out; may be repeated.")]
-
 
 @command(PANEL)
+@with_request
 def recommend(
     settings: Settings,
+    options: dict[str, Any],
     user: Annotated[list[str] | None, typer.Argument(help="User ids.")] = None,
     users: Annotated[
         Path | None, typer.Option(help="A file of user ids, one a line, or a table with a user column.")
     ] = None,
-    k: K = 20,
-    category: Category = None,
-    domain: Domain = None,
-    exclude: Exclude = None,
-    exclude_seen: Annotated[
-        bool | None,
-        typer.Option("--exclude-seen/--include-seen", help="By default the log's share of repeats decides."),
-    ] = None,
-    diversity: Annotated[float, typer.Option(help="From 0, relevance alone, to 1, the most categories.")] = 0.0,
-    untouched: Annotated[int, typer.Option(help="Places for catalogue items that have no event yet.")] = 0,
-    explain: Annotated[bool, typer.Option("--explain", help="Say why each item is there.")] = False,
     as_json: Json = False,
 ) -> None:
     """Recommend items. A user with no events gets what is trending."""
-    from producers.users import read_users
-
     wanted = [*(user or []), *(read_users(users, settings) if users else [])]
     if not wanted:
         raise FreshrecError("Name at least one user, or give --users FILE.")
-    filters = {"category": category, "domain": domain, "exclude": exclude, "exclude_seen": exclude_seen}
     with freshrec.Freshrec(settings) as rec:
-        for answer in rec.recommend_many(
-            wanted, k, diversity=diversity, untouched=untouched, explain=explain, **filters
-        ):
+        for answer in rec.recommend_many(wanted, **options):
             if as_json:
                 show_json(answer)
             else:
@@ -61,18 +43,11 @@ def recommend(
 
 
 @command(PANEL)
-def similar(
-    settings: Settings,
-    item: str,
-    k: K = 20,
-    category: Category = None,
-    domain: Domain = None,
-    exclude: Exclude = None,
-    as_json: Json = False,
-) -> None:
+@with_request
+def similar(settings: Settings, options: dict[str, Any], item: str, as_json: Json = False) -> None:
     """Show the items most like an item."""
     with freshrec.Freshrec(settings) as rec:
-        items = rec.similar(item, k, category=category, domain=domain, exclude=exclude)
+        items = rec.similar(item, **options)
         if as_json:
             show_json({"item_id": item, "items": items})
         else:

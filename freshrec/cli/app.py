@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from freshrec.cli.output import showing_progress
-from pipeline.errors import FreshrecError
-from pipeline.settings import Settings, load_settings
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.settings import Settings, load_settings
 
 app = typer.Typer(
     help="Keep a recommender fresh from a stream of events. Start with `freshrec demo`.",
@@ -26,7 +26,7 @@ READING = ("columns", "time_format", "time_zone", "row_filter")
 RECIPE = ("model", "update", "seed")
 KAFKA = ("brokers", "topic")
 
-Command = Callable[..., None]
+type Command = Callable[..., None]
 
 
 def command(panel: str, *flags: str, name: str | None = None) -> Callable[[Command], Command]:
@@ -44,12 +44,17 @@ def command(panel: str, *flags: str, name: str | None = None) -> Callable[[Comma
         shared = [_option(f"setting_{flag}", flag, _describe(flag)) for flag in (*flags, "db")]
         shared.append(_option("config", "config", "Settings file; by default freshrec.toml.", envvar="FRESHREC_CONFIG"))
         shared.append(_option("assignments", "set", "Any setting, as NAME=VALUE; may be repeated.", list[str] | None))
-        run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *shared)}
+        set_parameters(run, [*own, *shared])
         app.command(name, rich_help_panel=panel)(run)
         return function
 
     return register
+
+
+def set_parameters(function: Command, parameters: list[inspect.Parameter]) -> None:
+    """Typer makes a command's flags from its function's signature, so give the function this one."""
+    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
 
 
 def _describe(flag: str) -> str:

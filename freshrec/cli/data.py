@@ -2,18 +2,24 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+lazy import polars as pl
 
 import freshrec
 from freshrec.cli.app import KAFKA, READING, Files, Json, command
-from freshrec.cli.output import say, show, show_json, show_table, when
-from pipeline.settings import Settings
-
-if TYPE_CHECKING:
-    from pipeline.ingest import Counts
-    from pipeline.loading import Loaded
+from freshrec.cli.output import say, show, show_json, show_table
+from freshrec.formatting import when
+from freshrec.pipeline.progress import track
+from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.settings.units import format_moment
+lazy from freshrec.inputs import event_chunks
+lazy from freshrec.pipeline.ingestion.ingest import Counts
+lazy from freshrec.pipeline.ingestion.interest import interest
+lazy from freshrec.pipeline.ingestion.loading import Loaded
+lazy from freshrec.producers.files import describe
+lazy from freshrec.producers.publish import publish
 
 PANEL = "Data"
 _REJECTS_SHOWN = 3
@@ -66,10 +72,6 @@ def produce(
     as_json: Json = False,
 ) -> None:
     """Publish log files to Kafka, keyed by user."""
-    from freshrec.inputs import event_chunks
-    from pipeline.progress import track
-    from producers.publish import publish
-
     sent = publish(track(event_chunks(files, settings), "Publishing"), settings, speed)
     if as_json:
         show_json({"published": sent})
@@ -87,8 +89,6 @@ def history(
     as_json: Json = False,
 ) -> None:
     """Show a user's events, oldest first."""
-    from pipeline.settings.units import format_moment
-
     with freshrec.Freshrec(settings) as rec:
         events = rec.history(user, limit)
     if as_json:
@@ -136,10 +136,6 @@ def _report_table(rec: freshrec.Freshrec, loaded: Loaded, noun: str, as_json: bo
 
 
 def _types(settings: Settings, counts: dict[str, int]) -> str:
-    import polars as pl
-
-    from pipeline.events import interest
-
     weights = (
         pl.DataFrame({"event_type": list(counts)})
         .with_columns(rating=pl.lit(None, pl.Float64))
@@ -152,8 +148,6 @@ def _types(settings: Settings, counts: dict[str, int]) -> str:
 
 
 def _describe(settings: Settings, files: list[Path], as_json: bool) -> None:
-    from producers.files import describe
-
     summaries = [describe(file, settings) for file in files]
     for file, read in zip(files, summaries, strict=True):
         if as_json:

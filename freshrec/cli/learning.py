@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from contextlib import suppress
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,10 +11,17 @@ import typer
 
 import freshrec
 from freshrec.cli.app import READING, RECIPE, Command, Files, Json, command
-from freshrec.cli.output import say, show, show_json, when
+from freshrec.cli.output import say, show, show_json
 from freshrec.cli.scoreboard import describe_version, replay_narrator, show_backtest, show_scoreboard
-from pipeline.errors import FreshrecError
-from pipeline.settings import Settings
+from freshrec.formatting import when
+from freshrec.pipeline.errors import FreshrecError, NoInterestsError
+from freshrec.pipeline.settings import Settings
+lazy from freshrec.cli.answers import show_interests, show_recommendation
+lazy from freshrec.cli.services import serve_until_stopped
+lazy from freshrec.pages.report import render_report
+lazy from freshrec.pipeline.training.refresh import Refresher
+lazy from freshrec.pipeline.updates import ranks
+lazy from freshrec.producers.simulator import Simulation
 
 PANEL = "Learn"
 
@@ -32,9 +40,6 @@ def _on_all_ranks(function: Command) -> Command:
         if "TORCHELASTIC_RUN_ID" not in os.environ:
             function(settings, **options)
             return
-        from pipeline import ranks
-        from pipeline.refresh import Refresher
-
         with ranks.joined(settings.device):
             if ranks.rank():
                 with freshrec.Freshrec(settings) as rec:
@@ -52,8 +57,6 @@ def demo(
     serve: Annotated[bool, typer.Option("--serve", help="Then open the dashboard, until Ctrl-C.")] = False,
 ) -> None:
     """Replay a simulated shop in a scratch store, and look at one of its users."""
-    from freshrec.cli.answers import show_interests, show_recommendation
-
     shop = freshrec.simulate(freshrec.Shop(users=1000, items=600, events=40_000))
     show(f"A simulated shop: {len(shop.events):,} events over eight weeks. Some of its users gain a new interest.")
     with tempfile.TemporaryDirectory(prefix="freshrec-") as folder:
@@ -62,14 +65,13 @@ def demo(
             rec.items(shop.items)
             rec.graph(shop.graph)
             show_scoreboard(rec.replay(shop.events, window="7d", last=4, on_step=replay_narrator(rec)))
-            user = _demo_user(rec, shop)
-            if rec.has_interests():
+            user = str(shop.events["user_id"][-1])
+            with suppress(NoInterestsError):
+                user = _user_with_a_new_interest(rec, shop) or user
                 show_interests(rec, user)
             show_recommendation(rec, rec.recommend(user, 8, explain=True))
             show("Next, on your own log: `freshrec backtest FILE`, then `freshrec replay FILE`.")
             if serve:
-                from freshrec.cli.services import serve_until_stopped
-
                 serve_until_stopped(scratch, open_browser=True)
 
 
@@ -133,8 +135,6 @@ def backtest(
     else:
         show_backtest(result)
     if report:
-        from freshrec.report import render_report
-
         report.write_text(render_report(result, ", ".join(file.name for file in files)), encoding="utf-8")
         say(f"Wrote {report}.")
 
@@ -171,11 +171,11 @@ def retrain(settings: Settings, as_json: Json = False) -> None:
         raise typer.Exit(1)
 
 
-def _demo_user(rec: freshrec.Freshrec, shop: Any) -> str:
-    """Someone who took up an interest late in the log; if there is one, someone in whom that was detected."""
+def _user_with_a_new_interest(rec: freshrec.Freshrec, shop: Simulation) -> str | None:
+    """Someone who took up an interest late in the log, and in whom that was detected."""
     gained = shop.interests.filter(shop.interests["since"] > shop.events["timestamp"].median()).sort("since", "user_id")
     for user, category, since in gained.iter_rows():
-        if rec.has_interests() and rec.history(user, 1) and any(one.new for one in rec.interests(user)):
+        if rec.history(user, 1) and any(one.new for one in rec.interests(user)):
             show(f"In the simulation, user {user} took up {category} on {when(since)[:10]}.")
             return str(user)
-    return str(shop.events["user_id"][-1])
+    return None

@@ -2,14 +2,16 @@
 
 from typing import Annotated
 
+import msgspec
 import typer
 
 import freshrec
 from freshrec.cli.app import Json, command
-from freshrec.cli.output import say, show, show_json, show_table, when
+from freshrec.cli.output import say, show, show_json, show_table
 from freshrec.cli.scoreboard import describe_version
-from pipeline.errors import FreshrecError
-from pipeline.settings import Settings
+from freshrec.formatting import when
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.settings import Settings
 
 PANEL = "Operate"
 
@@ -52,8 +54,6 @@ def status(settings: Settings, as_json: Json = False) -> None:
 @command(PANEL)
 def versions(settings: Settings, as_json: Json = False) -> None:
     """List the kept versions."""
-    import msgspec
-
     with freshrec.Freshrec(settings) as rec:
         kept, live = rec.versions(), rec.status().live_version
     if as_json:
@@ -65,7 +65,7 @@ def versions(settings: Settings, as_json: Json = False) -> None:
             f"{v.number}{' (live)' * (v.number == live)}",
             v.parent,
             f"{v.settings['model']}+{v.settings['update']}",
-            when(v.frontier.end),
+            when(v.cutoff.end),
             v.events,
             v.metrics.get("next_event_recall"),
             v.checkpoint.size // 1000,
@@ -85,9 +85,10 @@ def tasks(
 ) -> None:
     """List the tasks that wait or were set aside."""
     with freshrec.Freshrec(settings) as rec:
-        for ids, aside in ((set_aside, True), (restore, False)):
-            if ids:
-                rec.set_aside(ids, aside=aside)
+        if set_aside:
+            rec.set_aside(set_aside)
+        if restore:
+            rec.restore(restore)
         found = rec.tasks()
     if as_json:
         return show_json(found)

@@ -12,10 +12,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.table import Table
 
+from freshrec.formatting import cell
 from freshrec.logs import start_logging
-from pipeline import progress
-from pipeline.settings import Settings
-from pipeline.settings.units import SECOND, format_moment
+from freshrec.pipeline import progress
+from freshrec.pipeline.settings.operating import LogSettings
 
 # Ids and titles are users' text: neither markup nor terminal control codes in them may act.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -44,22 +44,8 @@ def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: 
     Console(markup=False, emoji=False, highlight=False, width=width).print(table)
 
 
-def cell(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:.4f}"
-    return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
-
-
-def when(micros: int | None) -> str:
-    return (
-        ""
-        if micros is None
-        else format_moment(micros // SECOND * SECOND)[:-1].replace("T", " ").removesuffix(" 00:00:00")
-    )
-
-
 @contextmanager
-def showing_progress(settings: Settings) -> Iterator[None]:
+def showing_progress(settings: LogSettings) -> Iterator[None]:
     start_logging(settings)
     if not sys.stderr.isatty():
         yield

@@ -1,20 +1,16 @@
 """Versions and backtests as text."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from freshrec.cli.data import report_rejects, summary
-from freshrec.cli.output import say, show, show_table, when
-from pipeline.settings.units import format_duration
-
-if TYPE_CHECKING:
-    from freshrec.api import Freshrec
-    from pipeline.backtest import Backtest
-    from pipeline.ingest import Counts
-    from pipeline.replay import Plan
-    from pipeline.store.versions import Version
+from freshrec.cli.output import say, show, show_table
+from freshrec.formatting import when
+from freshrec.pipeline.settings.units import format_duration
+lazy from freshrec.api.recommender import Freshrec
+lazy from freshrec.pipeline.backtest.summary import Backtest
+lazy from freshrec.pipeline.ingestion.ingest import Counts
+lazy from freshrec.pipeline.store.versions import Version
+lazy from freshrec.pipeline.training.replay import Plan
 
 _SCORES = [f"{horizon}_{kind}" for horizon in ("next_window", "next_event") for kind in ("recall", "trending")]
 
@@ -22,7 +18,7 @@ _SCORES = [f"{horizon}_{kind}" for horizon in ("next_window", "next_event") for 
 def describe_version(version: Version) -> str:
     metrics = version.metrics
     how = "trained from nothing on" if version.root == version.number else "learned"
-    text = f"Version {version.number} {how} {version.events:,} events up to {when(version.frontier.end)}"
+    text = f"Version {version.number} {how} {version.events:,} events up to {when(version.cutoff.end)}"
     text += f" in {metrics['seconds']:.1f} s."
     if version.root == version.number:
         text += (
@@ -34,9 +30,6 @@ def describe_version(version: Version) -> str:
 
 
 def replay_narrator(rec: Freshrec, *, picked: bool = False) -> Callable[[Counts | Plan | Version], None]:
-    from pipeline.ingest import Counts
-    from pipeline.replay import Plan
-
     def narrate(step: Counts | Plan | Version) -> None:
         if isinstance(step, Counts):
             say(summary(step))
@@ -53,7 +46,7 @@ def show_scoreboard(versions: list[Version]) -> None:
     scored = list({v.last_task: v for v in reversed(versions) if "next_event_recall" in v.metrics}.values())[::-1]
     if not scored:
         return
-    rows: list[list[object]] = [[when(v.frontier.end), v.events, *map(v.metrics.get, _SCORES)] for v in scored]
+    rows: list[list[object]] = [[when(v.cutoff.end), v.events, *map(v.metrics.get, _SCORES)] for v in scored]
 
     def mean(name: str) -> float | None:
         counts = [version.metrics[f"{name.rpartition('_')[0]}_queries"] for version in scored]

@@ -9,7 +9,7 @@ from freshrec import services
 from freshrec.cli.app import KAFKA, RECIPE, Json, command
 from freshrec.cli.data import summary
 from freshrec.cli.output import show, show_json
-from pipeline.settings import Settings
+from freshrec.pipeline.settings import Settings
 
 PANEL = "Services"
 LISTENING = ("host", "port")

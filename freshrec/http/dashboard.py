@@ -1,29 +1,33 @@
 """The pages for people: the pipeline, a user, and the routes. They hold no script and load nothing."""
 
 from collections import Counter
+from contextlib import suppress
 from statistics import fmean
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Query
 from fastapi.responses import HTMLResponse
+from sqlalchemy import Connection
 
-from freshrec import charts
-from freshrec.api import Freshrec
-from freshrec.arguments import as_id, as_request
-from freshrec.cli.output import when
+from freshrec.arguments import as_id
+from freshrec.formatting import when
 from freshrec.http.engine import Engine
-from freshrec.http.replies import from_store, status_of
-from freshrec.pages import render
-from pipeline import explore
-from pipeline.errors import FreshrecError, NotFoundError
-from pipeline.evaluation.scoring import HORIZONS, Horizon
-from pipeline.recommend import recommend
-from pipeline.settings.units import wall_clock
-from pipeline.status import Status
-from pipeline.store.memories import recent_users
-from pipeline.store.versions import Version
-from pipeline.timelines import Timelines
-from pipeline.view import View
+from freshrec.http.replies import read_store, status_of
+from freshrec.pages import charts, render
+from freshrec.pipeline.data.timelines import Timelines
+from freshrec.pipeline.errors import FreshrecError, NoInterestsError, NotFoundError
+from freshrec.pipeline.evaluation.scoring import HORIZONS, Horizon
+from freshrec.pipeline.serving.interests import Claim, Interest, claims
+from freshrec.pipeline.serving.request import Request
+from freshrec.pipeline.serving.view import View
+from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.settings.units import wall_clock
+from freshrec.pipeline.store.database import Store
+from freshrec.pipeline.store.events import user_events
+from freshrec.pipeline.store.memories import recent_users
+from freshrec.pipeline.store.rejects import list_rejects
+from freshrec.pipeline.store.versions import Version, list_versions
+from freshrec.pipeline.training.status import Status, read_status
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
@@ -34,16 +38,14 @@ _ROWS_SHOWN = 10
 _SECONDS = 10
 
 
-def add_routes(app: FastAPI, rec: Freshrec, engine: Engine) -> None:
-    def read_overview() -> dict[str, Any]:
-        status, versions = rec.status(), rec.versions()
-        with rec.store.read() as conn:
-            users = recent_users(conn, 8)
+def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine) -> None:
+    def read_overview(conn: Connection) -> dict[str, Any]:
+        status, versions = read_status(conn, settings), list_versions(conn)
         return {
             "status": status,
             "versions": versions,
-            "rejects": rec.rejects(_ROWS_SHOWN),
-            "users": users,
+            "rejects": list_rejects(conn, _ROWS_SHOWN),
+            "users": recent_users(conn, 8),
             "quality": _quality(versions),
             "troubles": _troubles(status, versions, engine),
             "now": wall_clock(),
@@ -52,7 +54,7 @@ def add_routes(app: FastAPI, rec: Freshrec, engine: Engine) -> None:
     @app.get("/", include_in_schema=False)
     async def overview() -> HTMLResponse:
         try:
-            return _page("overview.html", **await from_store(read_overview, _SECONDS))
+            return _page("overview.html", **await read_store(store, read_overview, _SECONDS))
         except FreshrecError as error:
             return _page("problem.html", status_of(error), message=str(error))
 
@@ -60,7 +62,7 @@ def add_routes(app: FastAPI, rec: Freshrec, engine: Engine) -> None:
     async def user(user_id: Annotated[str, Query(alias="id")] = "") -> HTMLResponse:
         user_id = as_id(user_id)
         try:
-            events = await from_store(lambda: rec.history(user_id, _ROWS_SHOWN), _SECONDS)
+            events = await read_store(store, lambda conn: user_events(conn, user_id, _ROWS_SHOWN).to_dicts(), _SECONDS)
             found = await engine.look(lambda view, timelines: _user(view, timelines, events), [user_id])
             return _page("user.html", user_id=user_id, events=events[::-1], **found)
         except FreshrecError as error:
@@ -80,7 +82,7 @@ def _quality(versions: list[Version]) -> dict[Horizon, tuple[charts.Chart, float
     found = {}
     for horizon in HORIZONS:
         # A window that was retried counts as it was first scored.
-        first = {v.frontier.end: v.metrics for v in reversed(versions) if f"{horizon}_recall" in v.metrics}
+        first = {v.cutoff.end: v.metrics for v in reversed(versions) if f"{horizon}_recall" in v.metrics}
         if ends := sorted(first):
             ours, theirs, queries = (
                 [first[end][f"{horizon}_{name}"] for end in ends] for name in ("recall", "trending", "queries")
@@ -111,28 +113,28 @@ def _troubles(status: Status, versions: list[Version], engine: Engine) -> list[s
 def _user(view: View, timelines: Timelines, events: list[dict[str, Any]]) -> dict[str, Any]:
     if not events and not len(timelines.time):
         raise NotFoundError(f"User {timelines.users[0]!r} has no event yet, and gets what is trending.")
-    answer = recommend(view, timelines, as_request(_ROWS_SHOWN, explain=True))[0]
-    offered = "interest vectors" in view.state.model.offers and len(timelines.time)
-    interests = explore.interests(view, timelines) if offered else []
-    claims = explore.claims(view, timelines) if offered else []
+    answer = view.recommend(Request(k=_ROWS_SHOWN, explain=True), timelines)[0]
+    interests, claimed = list[Interest](), list[Claim]()
+    with suppress(NoInterestsError, NotFoundError):
+        interests, claimed = view.interests(timelines), claims(view.model, timelines, view.clock)
     listed = [*answer.items, *(item for one in interests for item in one.items)]
-    ids = [one.item_id for one in listed] + [one.item_id for one in claims] + [e["item_id"] for e in events]
+    ids = [one.item_id for one in listed] + [one.item_id for one in claimed] + [e["item_id"] for e in events]
     titles = {item: title or item for item, title in zip(ids, view.catalogue.titles(ids), strict=True)}
     lanes = [
         charts.Lane(
             f"{one.number}. {_theme(view, one)}"[:24] + " (new)" * one.new,
             "c1" if one.new else "c0",
             one.since,
-            [(c.time, f"{titles[c.item_id]}, {when(c.time)}") for c in claims if c.interest == one.number],
+            [(c.time, f"{titles[c.item_id]}, {when(c.time)}") for c in claimed if c.interest == one.number],
         )
         for one in interests
     ]
-    chart = charts.in_lanes(lanes, view.state.signals.trend.clock) if lanes else None
+    chart = charts.in_lanes(lanes, view.clock) if lanes else None
     themes = [_theme(view, one) for one in interests]
     return {"answer": answer, "interests": interests, "themes": themes, "titles": titles, "chart": chart}
 
 
-def _theme(view: View, interest: explore.Interest) -> str:
+def _theme(view: View, interest: Interest) -> str:
     """The commonest category among an interest's nearest items."""
     entries = view.catalogue.entries([item.item_id for item in interest.items])
     categories = view.catalogue.items["categories"].gather(entries[entries > 0] - 1).to_list()

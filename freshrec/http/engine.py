@@ -8,22 +8,22 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
-from freshrec.http.follower import Follower, Rows, gather
-from pipeline.errors import BusyError, NotEnoughDataError
-from pipeline.recommend import Recommendation, Request, recommend
-from pipeline.settings import Settings
-from pipeline.settings.units import SECOND
-from pipeline.store.database import Store
-from pipeline.timelines import Timelines
-from pipeline.view import View
+from freshrec.http.follower import Follower, UserCache, gather
+from freshrec.pipeline.data.timelines import Timelines
+from freshrec.pipeline.errors import BusyError, NotEnoughDataError
+from freshrec.pipeline.serving.recommend import Recommendation
+from freshrec.pipeline.serving.request import Request
+from freshrec.pipeline.serving.view import View
+from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.settings.units import SECOND
+from freshrec.pipeline.store.database import Store
 
 _JOBS_AT_ONCE = 64
 _ITEMS_AT_ONCE = 2000
 _LINGER_SECONDS = 0.002
 _MOST_WAITING = 5000
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,11 +37,11 @@ class Engine:
     def __init__(self, store: Store, settings: Settings) -> None:
         self.view, self._patience = View(settings), settings.database_patience / SECOND
         self.follower = Follower(store, self.view)
-        self.rows = Rows(store, settings.cache_megabytes << 20, self._patience)
+        self.cache = UserCache(store, settings.cache_megabytes << 20, self._patience)
         self.counts: Counter[str] = Counter(personal=0, trending=0, degraded=0, calls=0)
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         worker = threading.Thread(target=self._run, name="engine", daemon=True)
-        self._threads = [self.follower.thread, self.rows.thread, worker]
+        self._threads = [self.follower.thread, self.cache.thread, worker]
 
     def __enter__(self) -> Self:
         for thread in self._threads:
@@ -50,7 +50,7 @@ class Engine:
 
     def __exit__(self, *_: object) -> None:
         self.follower.stop()
-        self.rows.stop()
+        self.cache.stop()
         self._jobs.put(None)
         for thread in self._threads:
             thread.join(2)  # No longer: one of them may hang with the database.
@@ -66,9 +66,12 @@ class Engine:
             answers += await self._submit(users[start : start + step], request)
         return answers
 
-    async def look(self, work: Callable[[View, Timelines], _T], users: Sequence[str] = ()) -> _T:
+    async def recommend_to_visitor(self, request: Request) -> Recommendation:
+        return await self.look(lambda view, _: view.recommend_to_visitor(request))
+
+    async def look[T](self, work: Callable[[View, Timelines], T], users: Sequence[str] = ()) -> T:
         """Call a function with the view and these distinct users' timelines."""
-        result: _T = await self._submit(users, work)
+        result: T = await self._submit(users, work)
         return result
 
     async def catch_up(self) -> None:
@@ -98,7 +101,7 @@ class Engine:
             expected = len(jobs) + self._jobs.qsize()
 
     def _next_jobs(self, expected: int) -> list[_Job | None]:
-        """Busy callers ask again at once. Without a short wait they split into halves that take turns."""
+        """The waiting jobs. It waits briefly for as many as last time, because larger batches rank faster."""
         deadline = time.monotonic() + _LINGER_SECONDS
         jobs = gather(self._jobs, None, _JOBS_AT_ONCE)
         while len(jobs) < min(expected, _JOBS_AT_ONCE) and (left := deadline - time.monotonic()) > 0:
@@ -118,15 +121,15 @@ class Engine:
         while True:
             with view.lock:
                 version, generation = view.version, view.generation
-            stored = self.rows.get(users, version, generation, read=not self.follower.store_is_away)
+            stored = self.cache.get(users, version, generation, read=not self.follower.store_is_away)
             with view.lock:
-                if view.generation != generation:  # The rows are those of the version before.
+                if view.generation != generation:  # The version changed while the rows were read.
                     continue
-                timelines = view.timelines_from(stored, users)
+                timelines = view.newest.of(stored, users)
                 self.counts["degraded"] += len(users) - len(stored)
                 if not isinstance(work, Request):
                     return [work(view, timelines)]
-                answers = dict(zip(users, recommend(view, timelines, work), strict=True))
+                answers = dict(zip(users, view.recommend(work, timelines), strict=True))
             self.counts["calls"] += 1
             self.counts.update(answers[user].source for job in group for user in job.users)
             return [[answers[user] for user in job.users] for job in group]

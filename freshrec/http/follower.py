@@ -8,18 +8,16 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import TypeVar
 
-from pipeline.errors import FreshrecError
-from pipeline.store.database import Store, StoreUnavailableError
-from pipeline.store.memories import NO_MEMORY, Memory, read_memories
-from pipeline.store.versions import Version
-from pipeline.view import View
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.serving.view import View
+from freshrec.pipeline.store.database import Store, StoreUnavailableError
+from freshrec.pipeline.store.memories import NO_ROW, UserRow, read_memories
+from freshrec.pipeline.store.versions import Version
 
 _SYNC_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
 _ROW_OVERHEAD = 400
-_T = TypeVar("_T")
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +37,7 @@ class Follower:
         self.thread = threading.Thread(target=self._run, name="follower", daemon=True)
 
     def catch_up(self) -> Future[None]:
-        """Ends when a sync that began after this call has."""
+        """A future that is done once a sync that began after this call has ended."""
         done: Future[None] = Future()
         if self._asked.qsize() < 1000:  # Nothing piles up behind a database that hangs.
             self._asked.put(done)
@@ -78,14 +76,14 @@ class Follower:
             log.info("Version %d is being served", now.number, extra={"version": now.number})
 
 
-class Rows:
-    """The stored rows of recent users, least recently used first out. For one thread, beside its own."""
+class UserCache:
+    """The stored rows of recent users, dropping the least recently used. Only one thread may call `get`."""
 
     def __init__(self, store: Store, capacity: int, patience: float) -> None:
         self._store, self._capacity, self._patience = store, capacity, patience
-        self._rows: OrderedDict[str, Memory] = OrderedDict()
+        self._rows: OrderedDict[str, UserRow] = OrderedDict()
         self._generation, self._reading = -1, False
-        self._asked: queue.SimpleQueue[tuple[Version, list[str], Future[dict[str, Memory]]] | None]
+        self._asked: queue.SimpleQueue[tuple[Version, list[str], Future[dict[str, UserRow]]] | None]
         self._asked = queue.SimpleQueue()
         self.size = 0
         self.thread = threading.Thread(target=self._run, name="rows", daemon=True)
@@ -93,10 +91,10 @@ class Rows:
     def stop(self) -> None:
         self._asked.put(None)
 
-    def get(self, users: Sequence[str], version: Version | None, generation: int, *, read: bool) -> dict[str, Memory]:
+    def get(self, users: Sequence[str], version: Version | None, generation: int, *, read: bool) -> dict[str, UserRow]:
         """A user is missing from the result only if the database could not be asked in time."""
         if version is None:
-            return dict.fromkeys(users, NO_MEMORY)
+            return dict.fromkeys(users, NO_ROW)
         if generation != self._generation:
             self._rows, self.size, self._generation = OrderedDict(), 0, generation
         found = {user: self._rows[user] for user in users if user in self._rows}
@@ -105,16 +103,16 @@ class Rows:
         missing = [user for user in users if user not in found]
         if missing and read and (stored := self._read(version, missing)) is not None:
             for user in missing:
-                found[user] = self._rows[user] = stored.get(user, NO_MEMORY)
+                found[user] = self._rows[user] = stored.get(user, NO_ROW)
                 self.size += _size(user, found[user])
             while self.size > self._capacity:
                 self.size -= _size(*self._rows.popitem(last=False))
         return found
 
-    def _read(self, version: Version, users: list[str]) -> dict[str, Memory] | None:
+    def _read(self, version: Version, users: list[str]) -> dict[str, UserRow] | None:
         if self._reading:  # The last read was given up on, and still hangs.
             return None
-        result: Future[dict[str, Memory]] = Future()
+        result: Future[dict[str, UserRow]] = Future()
         self._reading = True
         self._asked.put((version, users, result))
         try:
@@ -136,9 +134,9 @@ class Rows:
                 result.set_result(stored)
 
 
-def gather(waiting: queue.SimpleQueue[_T], seconds: float | None, most: int = 1000) -> list[_T]:
+def gather[T](waiting: queue.SimpleQueue[T], seconds: float | None, most: int = 1000) -> list[T]:
     """All that is in a queue, once there is anything or the time is up."""
-    found: list[_T] = []
+    found: list[T] = []
     with suppress(queue.Empty):
         found.append(waiting.get(timeout=seconds))
         while len(found) < most:
@@ -146,5 +144,5 @@ def gather(waiting: queue.SimpleQueue[_T], seconds: float | None, most: int = 10
     return found
 
 
-def _size(user: str, row: Memory) -> int:
-    return _ROW_OVERHEAD + len(user) + len(row[1]) + len(row[2])
+def _size(user: str, row: UserRow) -> int:
+    return _ROW_OVERHEAD + len(user) + len(row.timeline) + len(row.memory)

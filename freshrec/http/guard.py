@@ -10,16 +10,16 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from freshrec.http.replies import refusal
-from pipeline.errors import FreshrecError
-from pipeline.settings import Settings
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.settings.serving import ServingSettings
 
 PROBES = ("/healthz", "/readyz")
 _READS = ("GET", "HEAD")
 
-Headers = dict[bytes, bytes]
+type Headers = dict[bytes, bytes]
 
 
-def check_keys(settings: Settings) -> None:
+def check_keys(settings: ServingSettings) -> None:
     key = _secret(settings.api_key)
     if not key and not _is_loopback(settings.host):
         raise FreshrecError(
@@ -31,7 +31,7 @@ def check_keys(settings: Settings) -> None:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+    def __init__(self, app: ASGIApp, settings: ServingSettings) -> None:
         self._app, self._most = app, settings.max_body_bytes
         self._key, self._admin_key = _secret(settings.api_key), _secret(settings.admin_key)
 

@@ -7,16 +7,17 @@ import msgspec
 import polars as pl
 from fastapi import FastAPI, Request, Response
 
-from freshrec.api import Freshrec
 from freshrec.http.engine import Engine
 from freshrec.http.replies import from_store, reply
 from freshrec.inputs import item_tables
-from pipeline.errors import FreshrecError
-from pipeline.events import parse_records
-from pipeline.events.records import MAX_NESTING, is_too_deep
-from pipeline.ingest import ingest
-from pipeline.loading import load_table
-from pipeline.store.catalogue import upsert_items
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.ingestion.ingest import ingest
+from freshrec.pipeline.ingestion.loading import load_table
+from freshrec.pipeline.ingestion.parser import parse_records
+from freshrec.pipeline.ingestion.parser.records import MAX_NESTING, is_too_deep
+from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.store.catalogue import upsert_items
+from freshrec.pipeline.store.database import Store
 
 MAX_RECORDS = 10_000
 _REASONS_SHOWN = 20
@@ -24,20 +25,20 @@ _BAD_BODY = f"The body must be a JSON object, a list of them, or one a line, eac
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _whole = msgspec.json.Decoder(msgspec.Raw).decode
 
-Stored = tuple[dict[str, int], pl.DataFrame]
+type Stored = tuple[dict[str, int], pl.DataFrame]
 """The counts, and the rejects."""
 
 
-def add_routes(app: FastAPI, rec: Freshrec, engine: Engine) -> None:
-    item_settings = rec.settings.replace(columns={}, row_filter=None)  # Those two describe events.
+def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine) -> None:
+    item_settings = settings.replace(columns={}, row_filter=None)  # Those two describe events.
 
     def store_events(body: bytes) -> Stored:
-        parsed = parse_records(_records(body), lambda n: f"POST /events, record {n + 1}", rec.settings)
-        return asdict(ingest(rec.store, parsed)), parsed.rejects
+        parsed = parse_records(_records(body), lambda n: f"POST /events, record {n + 1}", settings)
+        return asdict(ingest(store, parsed)), parsed.rejects
 
     def store_items(body: bytes) -> Stored:
         tables = item_tables(_records(body), lambda n: f"POST /items, record {n + 1}", item_settings)
-        return asdict(load_table(rec.store, tables, upsert_items)), pl.concat(one.rejects for one in tables)
+        return asdict(load_table(store, tables, upsert_items)), pl.concat(one.rejects for one in tables)
 
     async def report(counts: dict[str, int], rejects: pl.DataFrame) -> Response:
         if counts["accepted"]:

@@ -8,22 +8,23 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from freshrec.api import Freshrec
 from freshrec.http.engine import Engine
-from freshrec.http.replies import from_store
-from pipeline.errors import FreshrecError
-from pipeline.evaluation.scoring import HORIZONS
-from pipeline.settings.units import SECOND, wall_clock
-from pipeline.status import Status
-from pipeline.store.versions import Version
+from freshrec.http.replies import read_store
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.evaluation.scoring import HORIZONS
+from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.settings.units import SECOND, wall_clock
+from freshrec.pipeline.store.database import Store
+from freshrec.pipeline.store.versions import Version, list_versions
+from freshrec.pipeline.training.status import Status, read_status
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _SCRAPE_SECONDS = 5
 
 
 class Metrics(Collector):
-    def __init__(self, rec: Freshrec, engine: Engine) -> None:
-        self._rec, self._engine, self._registry = rec, engine, CollectorRegistry()
+    def __init__(self, store: Store, settings: Settings, engine: Engine) -> None:
+        self._store, self._settings, self._engine, self._registry = store, settings, engine, CollectorRegistry()
         self._stored: tuple[Status, list[Version]] | None = None
         self.latency = Histogram(
             "freshrec_request_seconds",
@@ -37,7 +38,9 @@ class Metrics(Collector):
 
     async def scrape(self) -> bytes:
         try:
-            self._stored = await from_store(lambda: (self._rec.status(), self._rec.versions()), _SCRAPE_SECONDS)
+            self._stored = await read_store(
+                self._store, lambda conn: (read_status(conn, self._settings), list_versions(conn)), _SCRAPE_SECONDS
+            )
         except FreshrecError:
             self._stored = None
         return generate_latest(self._registry)
@@ -81,7 +84,7 @@ def _of_replica(engine: Engine) -> Iterator[Metric]:
         "Time since this replica last caught up with the store.",
         synced_at and time.monotonic() - synced_at,
     )
-    yield _gauge("cache_bytes", "Size of the cached rows of users.", engine.rows.size)
+    yield _gauge("cache_bytes", "Size of the cached rows of users.", engine.cache.size)
     lists = CounterMetricFamily("freshrec_lists", "Lists given to users, by source.", labels=["source"])
     for source in ("personal", "trending"):
         lists.add_metric([source], counts[source])

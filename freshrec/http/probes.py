@@ -5,13 +5,17 @@ from typing import Annotated
 from fastapi import FastAPI, Query, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from freshrec.api import Freshrec
 from freshrec.http.engine import Engine
 from freshrec.http.metrics import Metrics
-from freshrec.http.replies import from_store, reply
+from freshrec.http.replies import read_store, reply
+from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.store.database import Store
+from freshrec.pipeline.store.rejects import list_rejects
+from freshrec.pipeline.store.versions import list_versions
+from freshrec.pipeline.training.status import read_status
 
 
-def add_routes(app: FastAPI, rec: Freshrec, engine: Engine, metrics: Metrics) -> None:
+def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine, metrics: Metrics) -> None:
     @app.get("/healthz", tags=["Watch"])
     async def liveness() -> Response:
         """200 while the process works, whatever the database does. Needs no key."""
@@ -31,14 +35,14 @@ def add_routes(app: FastAPI, rec: Freshrec, engine: Engine, metrics: Metrics) ->
     @app.get("/status", tags=["Watch"])
     async def status() -> Response:
         """What `freshrec status --json` prints."""
-        return reply(await from_store(rec.status))
+        return reply(await read_store(store, lambda conn: read_status(conn, settings)))
 
     @app.get("/versions", tags=["Watch"])
     async def versions() -> Response:
         """The kept versions, oldest first, with their metrics and the gate's verdicts."""
-        return reply(await from_store(rec.versions))
+        return reply(await read_store(store, list_versions))
 
     @app.get("/rejects", tags=["Watch"])
     async def rejects(limit: Annotated[int, Query(ge=1, le=1000, description="How many.")] = 100) -> Response:
         """The input that could not be stored, newest first."""
-        return reply(await from_store(lambda: rec.rejects(limit)))
+        return reply(await read_store(store, lambda conn: list_rejects(conn, limit)))

@@ -1,14 +1,14 @@
 """JSON out, and every refusal as a status with one plain message."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import anyio
 import msgspec
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from sqlalchemy import Connection
 
-from pipeline.errors import (
+from freshrec.pipeline.errors import (
     BusyError,
     ConflictError,
     DamagedVersionError,
@@ -16,7 +16,7 @@ from pipeline.errors import (
     NotEnoughDataError,
     NotFoundError,
 )
-from pipeline.store.database import StoreUnavailableError
+from freshrec.pipeline.store.database import Store, StoreUnavailableError
 
 _STATUSES: dict[type[Exception], int] = {
     NotFoundError: 404,
@@ -27,7 +27,6 @@ _STATUSES: dict[type[Exception], int] = {
     StoreUnavailableError: 503,
 }
 _encode = msgspec.json.Encoder().encode
-_T = TypeVar("_T")
 
 
 def reply(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -56,8 +55,18 @@ def explain_errors(app: FastAPI) -> None:
         return refusal(422, "; ".join(problems))
 
 
-async def from_store(work: Callable[[], _T], seconds: float = 30) -> _T:
+async def from_store[T](work: Callable[[], T], seconds: float = 30) -> T:
     """Use the database from a thread, and give up on one that hangs."""
     with anyio.move_on_after(seconds):
         return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
     raise StoreUnavailableError(f"The store has not answered in {seconds:g} s. It is safe to ask again.")
+
+
+async def read_store[T](store: Store, query: Callable[[Connection], T], seconds: float = 30) -> T:
+    """The same for a function of one snapshot."""
+
+    def work() -> T:
+        with store.read() as conn:
+            return query(conn)
+
+    return await from_store(work, seconds)

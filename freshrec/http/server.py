@@ -12,15 +12,15 @@ import uvicorn
 from fastapi import FastAPI
 from starlette.types import ASGIApp
 
-from freshrec.api import Freshrec
 from freshrec.http import admin, answers, dashboard, intake, probes
 from freshrec.http.engine import Engine
 from freshrec.http.guard import Guard, check_keys
 from freshrec.http.metrics import Metrics, Timing
 from freshrec.http.replies import explain_errors
 from freshrec.http.shortcut import Shortcut
-from pipeline.errors import FreshrecError
-from pipeline.settings import Settings
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.store.database import Store
 
 _FIRST_LOAD_SECONDS = 5
 _DRAIN_SECONDS = 5
@@ -28,24 +28,28 @@ _DRAIN_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
-def make_app(rec: Freshrec, engine: Engine) -> ASGIApp:
+def make_app(store: Store, settings: Settings, engine: Engine) -> ASGIApp:
     # FastAPI's own documentation pages load their scripts from another host.
     app = FastAPI(title="freshrec", version=_release(), docs_url=None, redoc_url=None)
-    metrics = Metrics(rec, engine)
+    metrics = Metrics(store, settings, engine)
     answers.add_routes(app, engine)
-    intake.add_routes(app, rec, engine)
-    probes.add_routes(app, rec, engine, metrics)
-    admin.add_routes(app, rec, engine)
-    dashboard.add_routes(app, rec, engine)
+    intake.add_routes(app, store, settings, engine)
+    probes.add_routes(app, store, settings, engine, metrics)
+    admin.add_routes(app, store, engine)
+    dashboard.add_routes(app, store, settings, engine)
     explain_errors(app)
-    return Timing(Guard(Shortcut(app, engine), rec.settings), metrics)
+    return Timing(Guard(Shortcut(app, engine), settings), metrics)
 
 
 def serve(settings: Settings, stop: threading.Event, *, open_browser: bool = False) -> None:
     check_keys(settings)
-    with Freshrec(settings) as rec, _listen(settings) as listener, Engine(rec.store, settings) as engine:
+    with (
+        Store(settings.db.get_secret_value()) as store,
+        _listen(settings) as listener,
+        Engine(store, settings) as engine,
+    ):
         config = uvicorn.Config(
-            make_app(rec, engine),
+            make_app(store, settings, engine),
             log_config=None,
             access_log=False,  # Paths hold users' ids, which `forget` could not reach in a log.
             lifespan="off",

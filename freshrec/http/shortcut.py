@@ -9,18 +9,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from freshrec.http.engine import Engine
 from freshrec.http.replies import reply
-from freshrec.http.shapes import Id, Options
-from pipeline.errors import FreshrecError
-from pipeline.recommend import Request
+from freshrec.http.shapes import Id, ListOptions, to_request
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.serving.request import LIST_OPTIONS, Request
 
 _PREFIX = "/recommend/"
-_LISTS = ("category", "exclude")
 _LONGEST_QUERY = 1000
 _as_id = TypeAdapter(Id).validate_python
 
 
 class Shortcut:
-    """Answers only what it can answer with 200. All else goes on to the declared route, for its refusal."""
+    """ClickScores only what it can answer with 200. All else goes on to the declared route, for its refusal."""
 
     def __init__(self, app: ASGIApp, engine: Engine) -> None:
         self._app, self._engine = app, engine
@@ -38,4 +37,4 @@ class Shortcut:
 @lru_cache(maxsize=256)
 def _request(query: bytes) -> Request:
     given = parse_qs(query.decode("latin-1"), keep_blank_values=True)
-    return Options.model_validate({n: v if n in _LISTS else v[-1] for n, v in given.items()}).request()
+    return to_request(ListOptions.model_validate({n: v if n in LIST_OPTIONS else v[-1] for n, v in given.items()}))

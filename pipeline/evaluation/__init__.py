@@ -1,1 +1,1 @@
-"""Metrics, baselines, scoring a window, and the gate."""
+"""Metrics, and scoring a version on a window."""

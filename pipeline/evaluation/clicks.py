@@ -5,21 +5,22 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pipeline.arrays import Array, spans
-from pipeline.evaluation.scoring import Window
-from pipeline.models.odds import CLICK, LIKE, log_odds
-from pipeline.state import State
-from pipeline.timelines import Queries, Timelines
+from freshrec.pipeline.data.arrays import Array, spans
+from freshrec.pipeline.data.timelines import Queries, Timelines
+from freshrec.pipeline.evaluation.scoring import Window
+from freshrec.pipeline.models.base import Model
+from freshrec.pipeline.models.odds import CLICK, LIKE, log_odds
+from freshrec.pipeline.updates.negatives import Negatives
 
 EVENTS = 5000
 """Sampled from each window."""
-_RIVALS = 128
+_NEGATIVES = 128
 _DRAWS = 16
 _EVENTS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
-class Quiz:
+class ClickSample:
     """Events of one window by users with an earlier one. Every contender is asked about the same."""
 
     queries: Queries
@@ -28,22 +29,23 @@ class Quiz:
     ratings: Array  # [E], NaN for none
     counts: Array
     """Of each item, before the window."""
-    rivals: Array
+    negatives: Array
+    """Items whose average score is the zero of the log odds."""
 
 
 @dataclass(frozen=True)
-class Answers:
+class ClickScores:
     """Higher is likelier."""
 
     click: Array  # [E, 2]
     like: Array  # [E]
 
     @classmethod
-    def by_item(cls, quiz: Quiz, scores: Array) -> Answers:
-        return cls(scores[quiz.items], scores[quiz.items[:, 0]])
+    def by_item(cls, sample: ClickSample, scores: Array) -> ClickScores:
+        return cls(scores[sample.items], scores[sample.items[:, 0]])
 
 
-def make_quiz(window: Window, counts: Array, seed: int) -> Quiz:
+def sample_clicks(window: Window, counts: Array, seed: int) -> ClickSample:
     """Negatives are uniform over the items that had an event before the window."""
     timelines, rng = window.timelines, np.random.default_rng([seed, abs(window.end)])
     known = np.flatnonzero(counts)
@@ -58,37 +60,38 @@ def make_quiz(window: Window, counts: Array, seed: int) -> Quiz:
     unmet = ~np.isin(queries.user[:, None].astype(np.int64) << 32 | drawn, met)
     negatives = drawn[np.arange(len(drawn)), unmet.argmax(1)] * unmet.any(1)
     items = np.column_stack([events["item"], negatives])
-    return Quiz(queries, items, events["weight"] > 0, events["rating"], counts, rng.choice(known, _RIVALS))
+    return ClickSample(queries, items, events["weight"] > 0, events["rating"], counts, rng.choice(known, _NEGATIVES))
 
 
 @torch.no_grad()
-def answer(state: State, timelines: Timelines, quiz: Quiz, rows: Array) -> Answers:
-    """The model's log odds. `timelines` has the quiz's users and memories; `rows` gives its items' rows."""
-    model, asked = state.model, quiz.queries
+def score_clicks(
+    model: Model, negatives: Negatives, timelines: Timelines, sample: ClickSample, rows: Array
+) -> ClickScores:
+    """The model's log odds. `timelines` has the sample's users and memories; `rows` gives its items' rows."""
+    asked = sample.queries
     numbers = {name: number for number, name in enumerate(timelines.users)}
     user = np.array([numbers[asked.timelines.users[one]] for one in asked.user], np.int64)
     queries = Queries(timelines, user, timelines.before(user, asked.now), asked.now)
-    click, like = np.zeros(quiz.items.shape), np.zeros(len(user))
+    click, like = np.zeros(sample.items.shape), np.zeros(len(user))
     for start in range(0, len(user), _EVENTS_AT_ONCE):
         part = slice(start, start + _EVENTS_AT_ONCE)
         interests = model.encode(model.histories(queries[part]))
-        odds = log_odds(model, interests, model.tensor(rows[quiz.items[part]]), model.tensor(rows[quiz.rivals]))
+        odds = log_odds(model, interests, model.tensor(rows[sample.items[part]]), model.tensor(rows[sample.negatives]))
         click[part], like[part] = odds[..., CLICK].cpu().numpy(), odds[:, 0, LIKE].cpu().numpy()
-    if state.settings.ranker == "blend":
-        # Under the blend a model learns what popularity leaves unexplained, so popularity is added back.
-        click += np.log1p(quiz.counts[quiz.items])
-    return Answers(click, like)
+    return ClickScores(click + negatives.log_popularity(sample.counts[sample.items]), like)
 
 
-def grade(quizzes: list[Quiz], answers: list[Answers], least_liked: float | None) -> dict[str, float]:
+def click_metrics(
+    click_samples: list[ClickSample], answers: list[ClickScores], least_liked: float | None
+) -> dict[str, float]:
     """Each window's figures, weighted by its events. A figure is left out if no window has both labels."""
     found: dict[str, list[tuple[float, int]]] = {}
-    for quiz, given in zip(quizzes, answers, strict=True):
-        paired = given.click[quiz.clicked & (quiz.items[:, 1] > 0)]
+    for sample, given in zip(click_samples, answers, strict=True):
+        paired = given.click[sample.clicked & (sample.items[:, 1] > 0)]
         tests = {"click": (paired.ravel(), np.tile([True, False], len(paired)))}
         if least_liked is not None:
-            rated = ~np.isnan(quiz.ratings)
-            tests["rating"] = given.like[rated], quiz.ratings[rated].astype(np.float64) >= least_liked
+            rated = ~np.isnan(sample.ratings)
+            tests["rating"] = given.like[rated], sample.ratings[rated].astype(np.float64) >= least_liked
         for name, (scores, labels) in tests.items():
             if labels.any() and not labels.all():
                 for metric in (auc, accuracy):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.arrays import Array, Ragged
+from freshrec.pipeline.data.arrays import Array, Ragged
 
 K = 20
 _RESAMPLES = 1000

@@ -5,17 +5,17 @@ from typing import Literal
 
 import numpy as np
 
-from pipeline.arrays import Array, Ragged, draw, rank_in_run, unique
-from pipeline.evaluation.metrics import K, hits, recall
-from pipeline.ranking.blend import Outcomes
-from pipeline.ranking.candidates import Candidates
-from pipeline.state import State
-from pipeline.timelines import Queries, Timelines
+from freshrec.pipeline.data.arrays import Array, Ragged, draw, rank_in_run, unique
+from freshrec.pipeline.data.timelines import Queries, Timelines
+from freshrec.pipeline.evaluation.metrics import K, hits, recall
+from freshrec.pipeline.ranking.blend import Outcomes
+from freshrec.pipeline.ranking.ranker import Ranker
+from freshrec.pipeline.ranking.scorers import Scored
 
 SLICES = 12
 _QUERIES_PER_USER = 2000
 
-Horizon = Literal["next_window", "next_event"]
+type Horizon = Literal["next_window", "next_event"]
 HORIZONS: tuple[Horizon, ...] = ("next_window", "next_event")
 
 
@@ -34,7 +34,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Trial:
+class QuerySet:
     """Queries, and the distinct items that came next for each."""
 
     queries: Queries
@@ -46,24 +46,24 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Scores:
+class WindowScores:
     window: Window
-    trials: dict[Horizon, Trial]
+    query_sets: dict[Horizon, QuerySet]
     lists: dict[Horizon, Array]
     trending: dict[Horizon, Array]
     outcomes: list[Outcomes]
 
     def metrics(self) -> dict[str, float]:
         metrics: dict[str, float] = {}
-        for horizon, trial in self.trials.items():
-            metrics[f"{horizon}_queries"] = len(trial.queries)
-            if len(trial.queries):
-                metrics[f"{horizon}_recall"] = float(recall(self.lists[horizon], trial.targets).mean())
-                metrics[f"{horizon}_trending"] = float(recall(self.trending[horizon], trial.targets).mean())
+        for horizon, query_set in self.query_sets.items():
+            metrics[f"{horizon}_queries"] = len(query_set.queries)
+            if len(query_set.queries):
+                metrics[f"{horizon}_recall"] = float(recall(self.lists[horizon], query_set.targets).mean())
+                metrics[f"{horizon}_trending"] = float(recall(self.trending[horizon], query_set.targets).mean())
         return metrics
 
 
-def make_trial(window: Window, horizon: Horizon, clock: int, limit: int | None) -> Trial:
+def make_query_set(window: Window, horizon: Horizon, clock: int, limit: int | None) -> QuerySet:
     """All queries of a horizon, or a sample that depends only on the users and the times, so all recipes share it."""
     timelines = window.timelines
     positions = window.fresh[(timelines.time[window.fresh] >= window.start) & (timelines.weight[window.fresh] > 0)]
@@ -82,34 +82,38 @@ def make_trial(window: Window, horizon: Horizon, clock: int, limit: int | None) 
     # A list for the whole window is made when the last one closed, as `recommend` would make it.
     now = moment if horizon == "next_event" else np.full(len(user), clock)
     queries = Queries(timelines, user, timelines.before(user, moment), now)
-    return Trial(queries, targets.take(chosen), moment, int((~returning).sum()))
+    return QuerySet(queries, targets.take(chosen), moment, int((~returning).sum()))
 
 
-def score_window(state: State, window: Window) -> Scores:
-    """Answer each twelfth's queries, then fold that twelfth into the signals. The model is not touched."""
-    signals, ranker, settings = state.signals, state.ranker, state.settings
-    trials = {h: make_trial(window, h, signals.trend.clock, settings.queries) for h in HORIZONS}
-    lists, trending = ({h: np.zeros((len(trials[h].queries), K), np.int64) for h in HORIZONS} for _ in range(2))
-    scores = Scores(window, trials, lists, trending, [])
+def score_window(ranker: Ranker, window: Window, limit: int) -> WindowScores:
+    """Answer each twelfth's queries, then fold that twelfth into the signals. The model is not touched.
+
+    Each horizon gets at most `limit` queries.
+    """
+    signals = ranker.signals
+    query_sets = {h: make_query_set(window, h, signals.trend.clock, limit) for h in HORIZONS}
+    lists, trending = ({h: np.zeros((len(query_sets[h].queries), K), np.int64) for h in HORIZONS} for _ in range(2))
+    scores = WindowScores(window, query_sets, lists, trending, [])
     shares, weights = [], []
 
     def answer(horizon: Horizon, which: Array) -> None:
-        queries, targets = trials[horizon].queries[which], trials[horizon].targets.take(which)
+        queries, targets = query_sets[horizon].queries[which], query_sets[horizon].targets.take(which)
         worth = ~window.timelines.flooded[queries.stop] / targets.lengths
 
-        def watch(places: Array, candidates: Candidates, _: Array) -> None:
-            gain = hits(candidates.items, targets.take(places)) * worth[places, None]
-            scores.outcomes.append(Outcomes.of(candidates, gain))
+        def watch(places: Array, scored: Scored) -> None:
+            if scored.features is not None:
+                gain = hits(scored.items, targets.take(places)) * worth[places, None]
+                scores.outcomes.append(Outcomes.of(scored.items, scored.features, gain))
 
-        lists[horizon][which] = ranker.rank(queries, ranker.default_search(), K, watch).items
+        lists[horizon][which] = ranker.rank(queries, ranker.default_search(), K, watch=watch).items
         trending[horizon][which] = ranker.trending(queries, ranker.default_search(), K).items
         shares.append(signals.trend.shares(targets.values))
         weights.append(np.repeat(worth, targets.lengths))
 
     edges = window.edges
     event_slice = np.searchsorted(edges, window.timelines.time[window.fresh], side="right") - 1
-    query_slice = np.searchsorted(edges, trials["next_event"].moments, side="right") - 1
-    answer("next_window", np.arange(len(trials["next_window"].queries)))
+    query_slice = np.searchsorted(edges, query_sets["next_event"].moments, side="right") - 1
+    answer("next_window", np.arange(len(query_sets["next_window"].queries)))
     for number in range(-1, SLICES):  # Slice -1 has the late events.
         if len(which := np.flatnonzero(query_slice == number)):
             answer("next_event", which)

@@ -1,10 +1,10 @@
 """Models: tensors in, tensors out. To add one, write its file and name it here."""
 
-from pipeline.models.base import Model
-from pipeline.models.cdhrm import Cdhrm
-from pipeline.models.comirec import ComiRecDR, ComiRecSA
-from pipeline.models.kgpatls import Kgpatls
-from pipeline.models.mind import Mind
+from freshrec.pipeline.models.base import Model
+from freshrec.pipeline.models.cdhrm import Cdhrm
+from freshrec.pipeline.models.comirec import ComiRecDR, ComiRecSA
+from freshrec.pipeline.models.kgpatls import Kgpatls
+from freshrec.pipeline.models.mind import Mind
 
 MODELS: dict[str, type[Model]] = {
     "comirec-sa": ComiRecSA,

@@ -8,19 +8,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pipeline.arrays import Array
-from pipeline.models.embedding import Embedding
-from pipeline.settings.learning import LearningSettings
-from pipeline.tables import Tables
-from pipeline.timelines import Queries, Timelines
+from freshrec.pipeline.data.arrays import Array
+from freshrec.pipeline.data.tables import Tables
+from freshrec.pipeline.data.timelines import Queries, Timelines
+from freshrec.pipeline.models.embedding import Embedding
+from freshrec.pipeline.settings.models import ModelSettings
 
 MASKED = -1e9
 """Stands for minus infinity in a softmax, and keeps a row with nothing in it finite."""
 UNBORN = np.iinfo(np.int64).max
 """`born` of a vector that the present refresh has just added."""
 
-Need = Literal["graph", "domains"]
-Offer = Literal["interest vectors", "candidate scores"]
+type Need = Literal["graph", "domains"]
+type Offer = Literal["interest vectors", "candidate scores"]
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,11 @@ class Model(nn.Module):
     """A model turns histories into vectors, and vectors into scores. The defaults are ComiRec's."""
 
     needs: ClassVar[frozenset[Need]] = frozenset()
-    offers: ClassVar[frozenset[Offer]] = frozenset({"interest vectors", "candidate scores"})
+    offers: ClassVar[frozenset[Offer]] = frozenset({"candidate scores"})
     keeps_memory: ClassVar[bool] = False
     """Whether the model has a state for each user under every update method."""
 
-    def __init__(self, tables: Tables, settings: LearningSettings) -> None:
+    def __init__(self, tables: Tables, settings: ModelSettings) -> None:
         super().__init__()
         self.settings = settings
         self.items = Embedding(tables, "items", settings.dimension)
@@ -89,6 +89,14 @@ class Model(nn.Module):
         against = negatives[:, :1] - negatives.log_softmax(1)[:, :1]
         return F.softplus(against - self.score(interests, targets.items))
 
+    def interests_in(self, encoded: Interests) -> Interests:
+        """The vectors of `encode` that are interests, whose dot product with an item is an affinity. Here, none."""
+        return Interests(encoded.vectors[:, :0], encoded.mask[:, :0])
+
+    def indexable_rows(self) -> Array:
+        """The items that an index can find by their dot product with an interest. Here, none."""
+        return np.zeros(0, np.int64)
+
     def start(self, items: Array, timelines: Timelines, rng: np.random.Generator) -> None:
         """Get ready to train on these distinct items, and on users of these timelines."""
         self.items.start(items, rng)
@@ -98,7 +106,7 @@ class Model(nn.Module):
         raise NotImplementedError
 
     def wide(self, queries: Queries) -> Array:
-        """Who has more interests than the usual. A batch is padded to its widest user, so they are kept together."""
+        """Whether each user has gained interests. A batch is padded to its widest user, so batch those together."""
         offsets = queries.timelines.memories.offsets
         wide: Array = offsets[queries.user + 1] - offsets[queries.user] > self.settings.interests
         return wide

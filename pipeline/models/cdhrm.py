@@ -7,14 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pipeline.arrays import Array, Ragged, rank_in_run
-from pipeline.models.base import Histories, Interests, Model, Targets
-from pipeline.models.embedding import Embedding, spread
-from pipeline.models.sessions import Sessions, cut_sessions
-from pipeline.settings.learning import LearningSettings
-from pipeline.settings.methods import Fusion
-from pipeline.tables import Tables
-from pipeline.timelines import Timelines
+from freshrec.pipeline.data.arrays import Array, Ragged, rank_in_run
+from freshrec.pipeline.data.tables import Tables
+from freshrec.pipeline.data.timelines import Timelines
+from freshrec.pipeline.models.base import Histories, Interests, Model, Targets
+from freshrec.pipeline.models.embedding import Embedding, spread
+from freshrec.pipeline.models.sessions import Sessions, cut_sessions
+from freshrec.pipeline.settings.models import CdhrmSettings, Fusion
 
 FUSIONS: dict[Fusion, Callable[[Tensor, Tensor], list[Tensor]]] = {
     "concat": lambda a, b: [a, b],
@@ -25,7 +24,7 @@ FUSIONS: dict[Fusion, Callable[[Tensor, Tensor], list[Tensor]]] = {
 # Adagrad's steps are sized for embeddings, and would wreck a weight matrix.
 _OWN_SCALE = 0.03
 
-Affine = tuple[Tensor, Tensor]
+type Affine = tuple[Tensor, Tensor]
 """A weight and a bias."""
 
 
@@ -51,10 +50,10 @@ class Cdhrm(Model):
     """
 
     needs = frozenset({"domains"})
-    offers = frozenset({"candidate scores"})
     keeps_memory = True
+    settings: CdhrmSettings
 
-    def __init__(self, tables: Tables, settings: LearningSettings) -> None:
+    def __init__(self, tables: Tables, settings: CdhrmSettings) -> None:
         super().__init__(tables, settings)
         d = settings.dimension
         self.domains = tables.vocabulary("domains")

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from pipeline.models.base import Histories, Interests
-from pipeline.models.embedding import spread
-from pipeline.models.slots import MultiInterest
-from pipeline.settings.learning import LearningSettings
-from pipeline.tables import Tables
+from freshrec.pipeline.data.tables import Tables
+from freshrec.pipeline.models.base import Histories, Interests
+from freshrec.pipeline.models.embedding import spread
+from freshrec.pipeline.models.slots import MultiInterest
+from freshrec.pipeline.settings.models import ModelSettings
 
 ROUNDS = 3
 
@@ -15,7 +15,7 @@ ROUNDS = 3
 class ComiRecSA(MultiInterest):
     """A = softmax over positions of W2' tanh(W1 E) + recency + the user's query;  V = E A."""
 
-    def __init__(self, tables: Tables, settings: LearningSettings) -> None:
+    def __init__(self, tables: Tables, settings: ModelSettings) -> None:
         super().__init__(tables, settings)
         d = settings.dimension
         self.attention = nn.Sequential(nn.Linear(d, d // 2), nn.Tanh(), nn.Linear(d // 2, settings.interests + 1))
@@ -32,7 +32,7 @@ class ComiRecSA(MultiInterest):
 class ComiRecDR(MultiInterest):
     """Capsule routing with one shared W, as IMSR uses it: the stored vectors seed the routing logits."""
 
-    def __init__(self, tables: Tables, settings: LearningSettings) -> None:
+    def __init__(self, tables: Tables, settings: ModelSettings) -> None:
         super().__init__(tables, settings)
         self.map = nn.Parameter(torch.eye(settings.dimension))
         # With a shared W and equal logits all capsules would stay the same. These are drawn once and stored.

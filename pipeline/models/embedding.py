@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pipeline.arrays import Array, distinct
-from pipeline.tables import Tables
+from freshrec.pipeline.data.arrays import Array, distinct
+from freshrec.pipeline.data.tables import Tables
 
 _INITIAL_SCALE = 0.05
 # Adagrad's sum leaks, or a popular item would stop learning after some months of refreshes.
@@ -58,6 +58,9 @@ class Embedding(nn.Module):
     def trained(self, rows: Array) -> Array:
         trained: Array = self.squares.data[rows] > 0
         return trained
+
+    def trained_rows(self) -> Array:
+        return np.flatnonzero(self.squares.data[: len(self.vocabulary)] > 0)
 
     def start(self, rows: Array, rng: np.random.Generator) -> None:
         """Give first values to those of these distinct rows that have none."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pipeline.arrays import Array, distinct, draw, hash_text, rank_in_run
-from pipeline.tables import Tables, Vocabulary
+from freshrec.pipeline.data.arrays import Array, distinct, draw, hash_text, rank_in_run
+from freshrec.pipeline.data.tables import Tables, Vocabulary
 
 
 class Graph:

@@ -7,31 +7,32 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pipeline.arrays import Array
-from pipeline.models.base import MASKED, Histories, Interests, Targets
-from pipeline.models.embedding import Embedding, spread
-from pipeline.models.graph import Graph
-from pipeline.models.odds import CLICK, LIKE, RatingModel, least_liked
-from pipeline.settings.learning import LearningSettings
-from pipeline.tables import Tables
-from pipeline.timelines import Queries, Timelines
+from freshrec.pipeline.data.arrays import Array
+from freshrec.pipeline.data.tables import Tables
+from freshrec.pipeline.data.timelines import Queries, Timelines
+from freshrec.pipeline.models.base import MASKED, Histories, Interests, Targets
+from freshrec.pipeline.models.embedding import Embedding, spread
+from freshrec.pipeline.models.graph import Graph
+from freshrec.pipeline.models.odds import CLICK, LIKE, RatingModel, least_liked
+from freshrec.pipeline.settings.models import KgpatlsSettings
 
 _SLOPE = 0.2
 _NODES_AT_ONCE = 1 << 14
-# A user's own vector is fitted to the very targets that it helps to predict, and a new user has none.
-_STRANGERS = 0.5
+# The share of examples that are trained without the user's own vector. That vector is fitted to the targets that it
+# helps to predict, and a new user has none, so the model must not lean on it.
+_USER_DROPOUT = 0.5
 
 
 class Kgpatls(RatingModel):
     """`encode` gives the long-term vector u, followed by the short-term items after the graph layers."""
 
     needs = frozenset({"graph"})
-    offers = frozenset({"candidate scores"})
     keeps_memory = True
+    settings: KgpatlsSettings
     least_liked: Tensor
     has_ratings: Tensor
 
-    def __init__(self, tables: Tables, settings: LearningSettings) -> None:
+    def __init__(self, tables: Tables, settings: KgpatlsSettings) -> None:
         super().__init__(tables, settings)
         d = settings.dimension
         self.graph = Graph(tables, settings.graph_neighbours)
@@ -148,7 +149,7 @@ class Kgpatls(RatingModel):
         histories = super().histories(queries, remembers)
         if not self.training:
             return histories
-        known = remembers & (torch.rand(len(queries)).numpy() >= _STRANGERS)
+        known = remembers & (torch.rand(len(queries)).numpy() >= _USER_DROPOUT)
         return replace(histories, memory=self._in_training((queries.user + 1) * known))
 
     def remember(self, histories: Histories) -> Interests:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from pipeline.models.base import Histories
-from pipeline.models.comirec import ComiRecDR
+from freshrec.pipeline.models.base import Histories
+from freshrec.pipeline.models.comirec import ComiRecDR
 
 
 class Mind(ComiRecDR):

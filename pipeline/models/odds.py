@@ -5,8 +5,8 @@ import math
 import numpy as np
 from torch import Tensor
 
-from pipeline.arrays import Array
-from pipeline.models.base import Interests, Model
+from freshrec.pipeline.data.arrays import Array
+from freshrec.pipeline.models.base import Interests, Model
 
 CLICK, LIKE = 0, -1
 """Places along the last axis of log odds. They are the same place for a model that learns no ratings."""
@@ -27,11 +27,11 @@ class RatingModel(Model):
         return self.logits(interests, items)[..., CLICK]
 
 
-def log_odds(model: Model, interests: Interests, items: Tensor, rivals: Tensor) -> Tensor:
-    """[B, C, 1 or 2]. For a model that only ranks, an item's odds are those against an average rival [R]."""
+def log_odds(model: Model, interests: Interests, items: Tensor, negatives: Tensor) -> Tensor:
+    """[B, C, 1 or 2]. For a model that only ranks, an item's odds are those against the average of `negatives`."""
     if isinstance(model, RatingModel):
         return model.logits(interests, items)
-    average = model.score(interests, rivals).logsumexp(1, keepdim=True) - math.log(len(rivals))
+    average = model.score(interests, negatives).logsumexp(1, keepdim=True) - math.log(len(negatives))
     return (model.score(interests, items) - average)[..., None]
 
 

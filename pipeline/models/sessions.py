@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pipeline.arrays import Array, Ragged, rank_in_run
+from freshrec.pipeline.data.arrays import Array, Ragged, rank_in_run
 
 SESSION_ITEMS = 10
 """Of a longer session only the newest items are read."""

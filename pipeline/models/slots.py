@@ -7,10 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pipeline.models.base import MASKED, Histories, Interests, Model
-from pipeline.settings.learning import LearningSettings
-from pipeline.settings.units import MINUTE
-from pipeline.tables import Tables
+from freshrec.pipeline.data.arrays import Array
+from freshrec.pipeline.data.tables import Tables
+from freshrec.pipeline.models.base import MASKED, Histories, Interests, Model
+from freshrec.pipeline.settings.models import ModelSettings
+from freshrec.pipeline.settings.units import MINUTE
 
 _AVOIDANCE = 10.0
 
@@ -28,7 +29,9 @@ class Slots:
 class MultiInterest(Model):
     """The first slots start out short-sighted and the last long-sighted; training moves them from there."""
 
-    def __init__(self, tables: Tables, settings: LearningSettings) -> None:
+    offers = frozenset({"interest vectors", "candidate scores"})
+
+    def __init__(self, tables: Tables, settings: ModelSettings) -> None:
         super().__init__(tables, settings)
         reach = torch.cat([torch.linspace(0, 1, settings.interests + 1)[1:], torch.ones(1)])
         ranks = torch.arange(settings.history).log1p()
@@ -36,6 +39,12 @@ class MultiInterest(Model):
         self.by_time = nn.Parameter(-0.2 * (1 - reach))
         self.pull = nn.Parameter(4 * reach**2)
         self.keep = nn.Parameter(8 * reach - 6)
+
+    def interests_in(self, encoded: Interests) -> Interests:
+        return encoded
+
+    def indexable_rows(self) -> Array:
+        return self.items.trained_rows()
 
     def slots(self, histories: Histories, embedded: Tensor) -> Slots:
         memory, first = histories.memory, self.settings.interests

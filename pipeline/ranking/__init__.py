@@ -1,1 +1,1 @@
-"""Signals, the blend that ranks by them, and the final filter."""
+"""From candidates to lists: feature groups, the blend, diversity and reasons."""

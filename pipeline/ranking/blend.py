@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.arrays import Array
-from pipeline.optimiser import Adam
-from pipeline.ranking.candidates import COVISITS, FEATURES, MODEL, OWN, PRIOR, Candidates
-from pipeline.tables import Tables
+from freshrec.pipeline.data.arrays import Array
+from freshrec.pipeline.data.tables import Tables, from_json_array, to_json_array
+from freshrec.pipeline.ranking.columns import registered_features
+from freshrec.pipeline.updates.optimiser import Adam
 
 _HIDDEN = 32
 _WEIGHTS = ("blend.linear", "blend.hidden", "blend.bias", "blend.output")
@@ -25,37 +25,42 @@ _QUERIES_AT_ONCE = 64
 class Outcomes:
     """Queries whose candidates held a target."""
 
-    features: Array  # [Q, C, FEATURES], half precision
+    features: Array  # [Q, C, F], half precision
     real: Array  # [Q, C]
     gain: Array  # [Q, C]: what showing the candidate would have added to the query's recall
 
     @classmethod
-    def of(cls, candidates: Candidates, gain: Array) -> Outcomes:
+    def of(cls, items: Array, features: Array, gain: Array) -> Outcomes:
         hit = gain.any(1)
-        return cls(
-            torch.from_numpy(candidates.features[hit]).half().numpy(),
-            candidates.items[hit] > 0,
-            gain[hit].astype(np.float32),
-        )
+        return cls(torch.from_numpy(features[hit]).half().numpy(), items[hit] > 0, gain[hit].astype(np.float32))
 
 
 class Blend:
+    """Until it has been fitted it is a plain sum, with the features' initial weights."""
+
     def __init__(self, tables: Tables, rng: np.random.Generator) -> None:
-        # Until there is something to fit to, a plain sum that is sensible on any log.
-        linear = np.zeros(FEATURES)
-        linear[[PRIOR, COVISITS, COVISITS + 1, OWN + 2, MODEL]] = 0.8, 0.3, 0.3, 1.0, 0.4
-        start = {
-            "blend.linear": linear,
-            "blend.hidden": rng.normal(0, FEATURES**-0.5, (FEATURES, _HIDDEN)),
-            "blend.bias": np.zeros(_HIDDEN),
-            "blend.output": np.zeros(_HIDDEN),
-            "blend.mean": np.zeros(FEATURES),
-            "blend.scale": np.ones(FEATURES),
-            "blend.range": np.array([[np.inf], [-np.inf]]).clip(-1e4, 1e4).repeat(FEATURES, 1),
-            "blend.queries": np.zeros(1),
-        }
+        initial = registered_features()
+        start = _for_features(
+            np.array([*initial.values()]), rng.normal(0, len(initial) ** -0.5, (len(initial), _HIDDEN))
+        )
+        start |= {"blend.bias": np.zeros(_HIDDEN), "blend.output": np.zeros(_HIDDEN), "blend.queries": np.zeros(1)}
         self._whole = tables.whole
         self._whole |= {name: array.astype(np.float32) for name, array in start.items()}
+        self._whole["blend.features"] = to_json_array(list(initial))
+
+    @property
+    def features(self) -> list[str]:
+        """The names of its inputs, in order."""
+        return list(from_json_array(self._whole["blend.features"]))
+
+    def add_new_features(self) -> None:
+        """Take in the registered features that it lacks. They change no score until it is fitted again."""
+        known = self.features
+        if new := [name for name in registered_features() if name not in known]:
+            for name, array in _for_features(np.zeros(len(new)), np.zeros((len(new), _HIDDEN))).items():
+                axis = 1 if name == "blend.range" else 0
+                self._whole[name] = np.concatenate([self._whole[name], array], axis, dtype=np.float32)
+            self._whole["blend.features"] = to_json_array(known + new)
 
     @property
     def queries(self) -> int:
@@ -92,14 +97,17 @@ class Blend:
         self._whole["blend.queries"] = self._whole["blend.queries"] + count
 
     def _measure(self, features: Tensor, real: Tensor) -> None:
+        """Widen each feature's range. Its mean and scale are set while the blend is young, or the feature new."""
         step = max(1, len(features) // 500)
         sample = features[::step][real[::step]].float()
         low, high = self._whole["blend.range"]
+        unsettled = (low > high) | (self.queries < 200)
         low, high = np.minimum(low, sample.amin(0).numpy()), np.maximum(high, sample.amax(0).numpy())
         self._whole["blend.range"] = np.stack([low, high])
-        if self.queries < 200:
-            self._whole["blend.mean"] = sample.mean(0).numpy()
-            self._whole["blend.scale"] = 1 / sample.std(0, correction=0).clamp(min=0.25).numpy()
+        if unsettled.any():
+            mean, scale = sample.mean(0).numpy(), 1 / sample.std(0, correction=0).clamp(min=0.25).numpy()
+            self._whole["blend.mean"] = np.where(unsettled, mean, self._whole["blend.mean"])
+            self._whole["blend.scale"] = np.where(unsettled, scale, self._whole["blend.scale"])
 
     def _forward(self, weights: list[Tensor], features: Tensor) -> Tensor:
         linear, hidden, bias, output = weights
@@ -111,6 +119,17 @@ class Blend:
         hidden = scale[:, None] * hidden
         units = torch.addmm(bias - mean @ hidden, flat.clamp(limits[0], limits[1]), hidden).relu_()
         return (flat @ linear + units @ output).view(features.shape[:2])
+
+
+def _for_features(linear: Array, hidden: Array) -> dict[str, Array]:
+    """The arrays that have an entry for each feature, as they are before any fit. The range starts empty."""
+    return {
+        "blend.linear": linear,
+        "blend.hidden": hidden,
+        "blend.mean": np.zeros(len(linear)),
+        "blend.scale": np.ones(len(linear)),
+        "blend.range": np.array([[1e4], [-1e4]]).repeat(len(linear), 1),
+    }
 
 
 def _stack(parts: list[Array]) -> Tensor:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.arrays import Array
+from freshrec.pipeline.data.arrays import Array
 
 SHORTLIST = 4
 """How many times `k` items to choose among."""

@@ -7,114 +7,92 @@ from itertools import chain
 import numpy as np
 import torch
 
-from pipeline.arrays import Array, descending, member, top
-from pipeline.models.base import Model
-from pipeline.ranking.blend import Blend
-from pipeline.ranking.candidates import Candidates, Search, find_candidates
-from pipeline.ranking.index import Index
-from pipeline.ranking.signals import Signals
-from pipeline.ranking.trend import Pool
-from pipeline.timelines import KEPT_ITEMS, Queries
+from freshrec.pipeline.data.arrays import Array, member
+from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries
+from freshrec.pipeline.ranking.lists import Lists
+from freshrec.pipeline.ranking.reasons import TRENDING
+from freshrec.pipeline.ranking.scorers import Scored, Scorer
+from freshrec.pipeline.retrieval.context import Context
+from freshrec.pipeline.retrieval.eligibility import Eligibility
+from freshrec.pipeline.retrieval.index import Index
+from freshrec.pipeline.retrieval.search import Search
+from freshrec.pipeline.signals.counts import Signals
+from freshrec.pipeline.signals.trend import Pool
 
 _QUERIES_AT_ONCE = 96
 _ENTRIES_AT_ONCE = 100_000
 
-Watcher = Callable[[Array, Candidates, Array], None]
-"""Is shown the candidates, and their scores, of the queries at these places."""
-
-
-@dataclass(frozen=True)
-class Lists:
-    items: Array  # [Q, k], best first; 0 past the end of a short list
-    scores: Array  # [Q, k]
-    personal: Array  # [Q]
+type Watcher = Callable[[Array, Scored], None]
+"""Is called with the places of some of the queries, and their scored candidates."""
 
 
 @dataclass(frozen=True)
 class Ranker:
     signals: Signals
-    model: Model | None
-    blend: Blend | None
-    """None ranks by the model alone."""
+    scorer: Scorer
     index: Index
 
     def default_search(self) -> Search:
-        return Search(self.signals.trend.pool, self.signals.excludes_seen, index=self.index)
-
-    def rank(self, queries: Queries, search: Search, k: int, watch: Watcher | None = None) -> Lists:
-        """Personal lists for the users with a history, and what is trending for the others."""
-        return self._lists(queries, search, k, queries.length > 0, watch)
-
-    def trending(self, queries: Queries, search: Search, k: int) -> Lists:
-        return self._lists(queries, search, k, np.zeros(len(queries), bool), None)
-
-    def _lists(self, queries: Queries, search: Search, k: int, personal: Array, watch: Watcher | None) -> Lists:
-        lists = Lists(np.zeros((len(queries), k), np.int64), np.zeros((len(queries), k), np.float32), personal)
-        search = replace(search, size=max(search.size, 2 * k))
-        if self.blend is None and personal.any() and not search.only_pool:
-            search = replace(search, pool=self._everything(search))
-        wide = personal & (self.model is not None and self.model.wide(queries))
-        for places in chain(*(_chunks(queries, np.flatnonzero(which)) for which in (personal & ~wide, wide))):
-            part = queries[places]
-            if self.blend is None:
-                items, scores = self._by_model(part, search)
-            else:
-                candidates = find_candidates(self.signals, self.model, part, search)
-                items, scores = candidates.items, self.blend.score(candidates.features)
-                if watch:
-                    watch(places, candidates, scores)
-            _keep_best(lists, places, items, scores, part, search)
-        for places in _chunks(queries, np.flatnonzero(~personal)):
-            self._fill(lists, places, queries, search, search.pool)
-        # The pool was too small for these users, so look through the whole catalogue.
-        if len(short := np.flatnonzero(lists.items[:, -1] == 0)) and not search.only_pool:
-            everything = self._everything(search)
-            for places in _chunks(queries, short):
-                self._fill(lists, places, queries, search, everything)
-        return lists
-
-    def _everything(self, search: Search) -> Pool:
-        known = self.signals.trend.known()
-        items = np.flatnonzero(known if search.allowed is None else known & search.allowed)
-        return self.signals.trend.best(items, len(items))
-
-    def _fill(self, lists: Lists, places: Array, queries: Queries, search: Search, pool: Pool) -> None:
-        """Append the pool's best to these lists, with scores under those that they have."""
-        part, have, scores = queries[places], lists.items[places], lists.scores[places]
-        depth = 2 * have.shape[1] + int(part.length.max())
-        items = np.tile(pool.items[:depth], (len(places), 1))
-        items[member(items, have)] = 0
-        extra = np.broadcast_to(pool.log_prior[:depth], items.shape)
-        if items.size:
-            lowest = np.where(have > 0, scores, np.inf).min(1, keepdims=True)
-            extra = extra + np.minimum(lowest - 1 - extra[:, :1], 0)
-        _keep_best(lists, places, np.hstack([have, items]), np.hstack([scores, extra]), part, search)
+        return Search(self.signals.trend.pool, Eligibility(self.signals, self.signals.excludes_seen), self.index)
 
     @torch.no_grad()
-    def _by_model(self, queries: Queries, search: Search) -> tuple[Array, Array]:
-        assert self.model is not None
-        model, pool = self.model, search.pool
-        scores = model.score(model.encode(model.histories(queries)), model.tensor(pool.items)).cpu().numpy()
-        # Trend only breaks ties. An item that was never trained has no score to speak of.
-        scores = scores + 1e-5 * pool.log_prior - 100 * ~model.items.trained(pool.items)
-        best = top(scores, search.size + int(queries.length.max()))
-        return pool.items[best], np.take_along_axis(scores, best, 1)
+    def rank(
+        self, queries: Queries, search: Search, k: int, *, explain: bool = False, watch: Watcher | None = None
+    ) -> Lists:
+        """Personal lists for the users with a history, and what is trending for the others."""
+        model, lists = self.scorer.model, Lists.empty(queries.length > 0, k)
+        if explain:
+            lists.reasons[:] = TRENDING
+        if lists.personal.any():
+            search = self.scorer.widen(replace(search, size=max(search.size, 2 * k)))
+        wide = lists.personal & (model is not None and model.wide(queries))
+        for places in chain(*(_chunks(queries, np.flatnonzero(which)) for which in (lists.personal & ~wide, wide))):
+            context = Context.of(queries[places], self.signals, model)
+            scored = self.scorer.score(context, search)
+            eligible = search.eligibility.each(context.history, scored.items)
+            best = lists.keep_best(places, scored.items, scored.scores, eligible)
+            if explain:
+                reasons = self.scorer.reasons(context, scored, best)
+                listed = lists.items[places, : best.shape[1]] > 0
+                lists.reasons[places, : best.shape[1]] = np.where(listed, reasons, TRENDING)
+            if watch:
+                watch(places, scored)
+        return _completed(lists, queries, search)
+
+    def trending(self, queries: Queries, search: Search, k: int) -> Lists:
+        return _completed(Lists.empty(np.zeros(len(queries), bool), k), queries, search)
 
 
-def _keep_best(lists: Lists, places: Array, items: Array, scores: Array, queries: Queries, search: Search) -> None:
-    """The final filter: every item of every list passes through here."""
-    eligible = items > 0
-    if search.allowed is not None:
-        eligible &= search.allowed[items]
-    if search.exclude_seen:
-        eligible &= ~member(items, queries.recent(KEPT_ITEMS)["item"])
-    order = np.argsort(descending(np.where(eligible, scores, -np.inf)) << 32 | items)[:, : lists.items.shape[1]]
-    lists.items[places, : order.shape[1]] = np.take_along_axis(items * eligible, order, 1)
-    lists.scores[places, : order.shape[1]] = np.take_along_axis(scores, order, 1)
+def _completed(lists: Lists, queries: Queries, search: Search) -> Lists:
+    """Give the pool's best to users with no personal list. Then fill any short list from the whole catalogue."""
+    for places in _chunks(queries, np.flatnonzero(~lists.personal)):
+        _fill(lists, places, queries[places], search.eligibility, search.pool)
+    if not search.only_pool and len(short := np.flatnonzero(lists.items[:, -1] == 0)):
+        everything = search.whole_catalogue()
+        for places in _chunks(queries, short):
+            _fill(lists, places, queries[places], search.eligibility, everything)
+    return lists
+
+
+def _fill(lists: Lists, places: Array, queries: Queries, eligibility: Eligibility, pool: Pool) -> None:
+    """Append the pool's best to these lists, with scores under those that they have."""
+    have, scores = lists.items[places], lists.scores[places]
+    depth = 2 * have.shape[1] + int(queries.length.max())
+    extra = np.tile(pool.items[:depth], (len(places), 1))
+    extra[member(extra, have)] = 0
+    extra_scores = np.broadcast_to(pool.log_prior[:depth], extra.shape)
+    if extra.size:
+        lowest = np.where(have > 0, scores, np.inf).min(1, keepdims=True)
+        extra_scores = extra_scores + np.minimum(lowest - 1 - extra_scores[:, :1], 0)
+    items = np.hstack([have, extra])
+    eligible = eligibility.each(queries.recent(KEPT_ITEMS), items)
+    lists.keep_best(places, items, np.hstack([scores, extra_scores]), eligible)
 
 
 def _chunks(queries: Queries, places: Array) -> Iterator[Array]:
     """Groups of queries with histories of like length, small enough to stay in the processor's cache."""
+    if not len(places):
+        return
     places = places[np.argsort(queries.length[places], kind="stable")]
     lengths = np.minimum(queries.length[places], KEPT_ITEMS)
     start = 0

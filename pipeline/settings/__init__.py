@@ -9,12 +9,12 @@ from typing import Any, Self
 from pydantic import ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
-from pipeline.errors import FreshrecError
-from pipeline.settings.learning import LearningSettings
-from pipeline.settings.operating import OperatingSettings
-from pipeline.settings.reading import ReadingSettings
-from pipeline.settings.serving import ServingSettings
-from pipeline.settings.stream import StreamSettings
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.settings.learning import LearningSettings
+from freshrec.pipeline.settings.operating import DeviceSettings, LogSettings, RetentionSettings, ScheduleSettings
+from freshrec.pipeline.settings.reading import ReadingSettings
+from freshrec.pipeline.settings.serving import ServingSettings
+from freshrec.pipeline.settings.stream import KafkaSettings, StoreSettings, WindowSettings
 
 DEFAULT_FILE = Path("freshrec.toml")
 _PREFIX = "FRESHREC_"
@@ -22,7 +22,21 @@ _PREFIX = "FRESHREC_"
 _OTHER_VARIABLES = ("FRESHREC_CONFIG", "FRESHREC_DATA", "FRESHREC_TEST_")
 
 
-class Settings(LearningSettings, OperatingSettings, ReadingSettings, ServingSettings, StreamSettings, BaseSettings):
+class Settings(
+    StoreSettings,
+    WindowSettings,
+    KafkaSettings,
+    ReadingSettings,
+    ServingSettings,
+    ScheduleSettings,
+    DeviceSettings,
+    LogSettings,
+    RetentionSettings,
+    LearningSettings,
+    BaseSettings,
+):
+    """Only the front doors and the services take this. The code under them takes one of its groups."""
+
     model_config = SettingsConfigDict(
         env_prefix=_PREFIX,
         env_ignore_empty=True,

@@ -2,19 +2,28 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from pipeline.settings.units import DAY, SECOND, Duration
+from freshrec.pipeline.settings.groups import Group
+from freshrec.pipeline.settings.units import DAY, SECOND, Duration
 
 
-class OperatingSettings(BaseModel):
+class ScheduleSettings(Group):
     interval: Duration = Field(5 * SECOND, gt=0, description="How often the scheduler looks for closed windows.")
     cron: str | None = Field(None, description="Refresh on this five-field cron schedule, in UTC, instead.")
+
+
+class DeviceSettings(Group):
     device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$", description="Where the model runs: `cpu` or `cuda`.")
     threads: int = Field(1, ge=1, description="Threads for torch, in the whole process. Results depend on the count.")
+
+
+class LogSettings(Group):
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="Least level that is logged.")
     log_format: Literal["text", "json"] = Field("text", description="Log lines as text, or as one JSON object each.")
 
+
+class RetentionSettings(Group):
     keep_versions: int = Field(24, ge=1, description="Newest versions that can be rolled back to.")
     keep_events: Duration | None = Field(None, gt=0, description="Delete learned events older than this.")
     keep_users: Duration | None = Field(None, gt=0, description="Delete the memory of a user idle for this long.")

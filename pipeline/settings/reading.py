@@ -5,10 +5,11 @@ from contextlib import suppress
 from typing import Annotated, NamedTuple
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import Field, field_validator
 from pydantic_settings import NoDecode
 
-from pipeline.settings.units import HOUR, Duration
+from freshrec.pipeline.settings.groups import REBUILDS, Group
+from freshrec.pipeline.settings.units import HOUR, Duration
 
 DAY_FIRST = "day-first"
 MONTH_FIRST = "month-first"
@@ -63,7 +64,24 @@ def _pairs(value: object, example: str) -> object:
     return found
 
 
-class ReadingSettings(BaseModel):
+class InterestSettings(Group):
+    type_weights: Annotated[dict[str, Annotated[float, Field(ge=0, le=1e6)]], NoDecode, REBUILDS] = Field(
+        {},
+        description="Interest shown by each event type, as `purchase=3,view=1`; other types count 1, or 0 if "
+        "plainly negative.",
+    )
+    min_rating: Annotated[float | None, REBUILDS] = Field(
+        None, description="An event rated below this shows no interest."
+    )
+
+    @field_validator("type_weights", mode="before")
+    @classmethod
+    def _read_weights(cls, value: object) -> object:
+        value = _pairs(value, "purchase=3,view=1")
+        return {str(k).strip().lower(): v for k, v in value.items()} if isinstance(value, dict) else value
+
+
+class ReadingSettings(InterestSettings):
     columns: Annotated[dict[str, str], NoDecode] = Field(
         {},
         description="Where each field is when it has no usual name, as `user=…,item=…,time=…` with names, "
@@ -81,12 +99,6 @@ class ReadingSettings(BaseModel):
     session_as_user: bool = Field(
         False, description="Give an event that has no user to the user `session:<session_id>`."
     )
-    type_weights: Annotated[dict[str, Annotated[float, Field(ge=0, le=1e6)]], NoDecode] = Field(
-        {},
-        description="Interest shown by each event type, as `purchase=3,view=1`; other types count 1, or 0 if "
-        "plainly negative.",
-    )
-    min_rating: float | None = Field(None, description="An event rated below this shows no interest.")
     future_tolerance: Duration = Field(
         HOUR, description="An event further ahead of the wall clock than this is rejected."
     )
@@ -102,12 +114,6 @@ class ReadingSettings(BaseModel):
             choices = "; ".join(f"for {kind} {', '.join(keys)}" for kind, keys in COLUMN_KEYS.items())
             raise ValueError(f"cannot use {', '.join(columns)}. The fields are: {choices}")
         return columns
-
-    @field_validator("type_weights", mode="before")
-    @classmethod
-    def _read_weights(cls, value: object) -> object:
-        value = _pairs(value, "purchase=3,view=1")
-        return {str(k).strip().lower(): v for k, v in value.items()} if isinstance(value, dict) else value
 
     @field_validator("time_format")
     @classmethod

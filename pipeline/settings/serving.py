@@ -1,11 +1,12 @@
 """Settings for the HTTP service."""
 
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import Field, SecretStr
 
-from pipeline.settings.units import SECOND, Duration
+from freshrec.pipeline.settings.groups import Group
+from freshrec.pipeline.settings.units import SECOND, Duration
 
 
-class ServingSettings(BaseModel):
+class ServingSettings(Group):
     host: str = Field("127.0.0.1", description="Address to listen on. Any but loopback needs `api_key`.")
     port: int = Field(8000, ge=0, le=65535, description="Port to listen on; 0 takes a free one.")
     api_key: SecretStr | None = Field(

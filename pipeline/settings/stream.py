@@ -3,25 +3,30 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import Field, SecretStr
 
-from pipeline.settings.units import DAY, HOUR, MINUTE, SECOND, Duration
+from freshrec.pipeline.settings.groups import Group
+from freshrec.pipeline.settings.units import DAY, HOUR, MINUTE, SECOND, Duration
 
 
-class StreamSettings(BaseModel):
+class StoreSettings(Group):
     db: SecretStr = Field(SecretStr("sqlite:///freshrec.db"), description="URL of the store.")
 
+
+class WindowSettings(Group):
     window: Duration = Field(HOUR, ge=SECOND, description="Length of a window, in event time.")
     lateness: Duration = Field(
         MINUTE, description="How long past its end a window stays open for events that arrive out of order."
     )
     idle_after: Duration = Field(
-        10 * SECOND, description="Silence after which a source with nothing unread stops holding windows open."
+        10 * SECOND, description="Silence after which a sender with nothing unread stops holding windows open."
     )
     abandon_after: Duration = Field(
-        DAY, description="Time without a consumer after which a partition stops holding other sources back."
+        DAY, description="Time without a consumer after which a partition stops holding other senders back."
     )
 
+
+class KafkaSettings(Group):
     brokers: str | None = Field(None, description="Kafka brokers, as host:port separated by commas.")
     topic: str = Field("events", description="Kafka topic to read, or several separated by commas.")
     group: str = Field("freshrec", description="Kafka consumer group; give each store its own.")

@@ -3,10 +3,10 @@
 import polars as pl
 from sqlalchemy import Connection, Table, select
 
-from pipeline.events import ITEM_SCHEMA
-from pipeline.store.dialects import read_frame, upsert
-from pipeline.store.ledger import lock_ledger, read_ledger, update_ledger
-from pipeline.store.schema import items, triples
+from freshrec.pipeline.data.schemas import ITEM_SCHEMA
+from freshrec.pipeline.store.dialects import read_frame, upsert
+from freshrec.pipeline.store.ledger import lock_ledger, read_ledger, update_ledger
+from freshrec.pipeline.store.schema import items, triples
 
 _TRIPLE = triples.primary_key.columns.keys()
 _SEPARATOR = "\x1f"

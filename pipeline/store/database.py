@@ -1,18 +1,19 @@
 """Transactions on the store, and keeping its schema current."""
 
-import importlib.util
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from importlib.resources import files
 from typing import Self
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
+lazy from alembic import command
+lazy from alembic.config import Config
 
-from pipeline.errors import FreshrecError
-from pipeline.store import dialects
-from pipeline.store.schema import REVISION, REVISION_TABLE, metadata
+from freshrec.pipeline.errors import FormatError, FreshrecError
+from freshrec.pipeline.store import dialects
+from freshrec.pipeline.store.schema import REVISION, REVISION_TABLE, metadata
 
 _EMPTY = -1
 
@@ -55,12 +56,15 @@ class Store:
 
     @contextmanager
     def try_lock(self, name: str) -> Iterator[bool]:
-        """Whether this block alone holds the named lock. It can go with the connection: fence commits."""
+        """Whether this block got the named lock. A lost connection frees it, so guard commits with the fence too."""
         with self._plain_outages(), dialects.try_lock(self._engine, name) as held:
             yield held
 
     def migrate(self) -> bool:
-        """Create or upgrade the schema, and say whether there was anything to do."""
+        """Create or upgrade the store, and say whether there was anything to do.
+
+        It is one transaction, so a migration that is killed changes nothing.
+        """
         while self._revision() < REVISION:
             with self.try_lock("migrate") as held:
                 if held:
@@ -78,7 +82,7 @@ class Store:
         if revision == _EMPTY:
             self.migrate()
         elif revision < REVISION:
-            raise FreshrecError(f"The store {self.name} is from an older release. Run `freshrec migrate`.")
+            raise FormatError.older(f"The store {self.name}")
         self._checked = True
 
     def _revision(self) -> int:
@@ -93,7 +97,7 @@ class Store:
                 return _EMPTY
             revision = int(conn.exec_driver_sql(f"SELECT version_num FROM {REVISION_TABLE}").scalar_one())
         if revision > REVISION:
-            raise FreshrecError(f"The store {self.name} is from a newer release. Upgrade freshrec to use it.")
+            raise FormatError.newer(f"The store {self.name}")
         return revision
 
     @contextmanager
@@ -115,12 +119,7 @@ class Store:
 
 
 def _upgrade(conn: Connection) -> None:
-    from alembic import command
-    from alembic.config import Config
-
-    # A wheel has the migrations inside this package; a checkout has them beside it.
-    shipped = importlib.util.find_spec("pipeline.migrations")
-    folder = Path(shipped.origin).parent if shipped and shipped.origin else Path(__file__).parents[2] / "migrations"
+    folder = files("freshrec") / "migrations"
     config = Config(attributes={"connection": conn})
     config.set_main_option("script_location", str(folder).replace("%", "%%"))
     command.upgrade(config, "head")

@@ -1,22 +1,19 @@
 """All that differs between Postgres and SQLite."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import Connection, Engine, Table
+lazy import polars as pl
+lazy from filelock import FileLock, Timeout
 
-from pipeline.errors import FreshrecError
-
-if TYPE_CHECKING:
-    import polars as pl
+from freshrec.pipeline.errors import FreshrecError
 
 FROZEN_SECONDS = 30
 _BUSY_SECONDS = 600
@@ -143,8 +140,6 @@ def try_lock(engine: Engine, name: str) -> Iterator[bool]:
                 except sa.exc.DBAPIError:
                     conn.invalidate()  # The lock went with the connection.
         return
-    from filelock import FileLock, Timeout
-
     lock = FileLock(f"{engine.url.database}-{name}.lock")
     try:
         lock.acquire(blocking=False)
@@ -225,8 +220,6 @@ def _execute_many(conn: Connection, table: Table, frame: pl.DataFrame, on_confli
 
 
 def _copy_in(conn: Connection, table: str, frame: pl.DataFrame) -> None:
-    import polars as pl
-
     binary = [name for name, kind in frame.schema.items() if kind == pl.Binary]
     text = frame.with_columns(("\\x" + pl.col(name).bin.encode("hex")).alias(name) for name in binary)
     buffer = io.BytesIO()
@@ -242,8 +235,6 @@ def read_frame(
     schema: Mapping[str, Any],
 ) -> pl.DataFrame:
     """Run a query whose columns are those of `schema`, in its order."""
-    import polars as pl
-
     if not _is_postgres(conn):
         with conn.execute(select) as result:
             parts = [

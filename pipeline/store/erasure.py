@@ -7,10 +7,10 @@ import re
 import polars as pl
 from sqlalchemy import Connection, delete, func, or_, select
 
-from pipeline.settings.units import wall_clock
-from pipeline.store.dialects import among, upsert
-from pipeline.store.ledger import Ledger, lock_ledger, update_ledger
-from pipeline.store.schema import erasures, events, rejects
+from freshrec.pipeline.settings.units import wall_clock
+from freshrec.pipeline.store.dialects import among, upsert
+from freshrec.pipeline.store.ledger import Ledger, lock_ledger, update_ledger
+from freshrec.pipeline.store.schema import erasures, events, rejects
 
 # What may be an id in text that could not be parsed: a quoted string, a field, or a word.
 _CANDIDATES = (r'[^"]+', r"[^,;|\t\r\n]+", r"[\w.@+-]+", r"\w+")

@@ -1,38 +1,31 @@
 """Stored events. Polars is imported on use, because `status` needs only the counts."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, Select, delete, func, literal, select, union_all
+lazy import polars as pl
 
-from pipeline.store.dialects import among, bulk_insert, insert_new, read_frame
-from pipeline.store.ledger import Ledger, lock_ledger, read_ledger, update_ledger
-from pipeline.store.schema import events
-from pipeline.store.tasks import Frontier
-
-if TYPE_CHECKING:
-    import polars as pl
+from freshrec.pipeline.store.dialects import among, bulk_insert, insert_new, read_frame
+from freshrec.pipeline.store.ledger import Ledger, lock_ledger, read_ledger, update_ledger
+from freshrec.pipeline.store.schema import events
+from freshrec.pipeline.store.tasks import Cutoff
+lazy from freshrec.pipeline.data.schemas import EVENT_SCHEMA
 
 IDENTITY = events.primary_key.columns.keys()
 _time, _batch = events.c.timestamp, events.c.batch
 
 
 def _select() -> Select[Any]:
-    from pipeline.events import EVENT_SCHEMA
-
     return select(*(events.c[name] for name in EVENT_SCHEMA))
 
 
 def _frame(conn: Connection, *queries: Select[Any]) -> pl.DataFrame:
-    from pipeline.events import EVENT_SCHEMA
-
     return read_frame(conn, union_all(*queries) if len(queries) > 1 else queries[0], EVENT_SCHEMA)
 
 
-def _between(after: Frontier, upto: Frontier | None) -> list[ColumnElement[bool]]:
+def _between(after: Cutoff, upto: Cutoff | None) -> list[ColumnElement[bool]]:
     """Disjoint conditions for the events on time and the late ones, each of them a range of one index.
 
     Adding 0 keeps the planner off the other index, whose range would be all of history.
@@ -47,8 +40,6 @@ def _between(after: Frontier, upto: Frontier | None) -> list[ColumnElement[bool]
 
 def add_events(conn: Connection, frame: pl.DataFrame, ledger: Ledger) -> int:
     """Store the new events as the next batch, and count them. The caller has locked the ledger."""
-    import polars as pl
-
     if frame.is_empty():
         return 0
     rows = frame.unique(IDENTITY, keep="first", maintain_order=True).with_columns(batch=pl.lit(ledger.batch + 1))
@@ -63,7 +54,7 @@ def add_events(conn: Connection, frame: pl.DataFrame, ledger: Ledger) -> int:
     return added
 
 
-def read_events(conn: Connection, after: Frontier, upto: Frontier | None = None) -> pl.DataFrame:
+def read_events(conn: Connection, after: Cutoff, upto: Cutoff | None = None) -> pl.DataFrame:
     """The events that `upto` covers (all, if None) and `after` does not, in any order."""
     return _frame(conn, *(_select().where(part) for part in _between(after, upto)))
 
@@ -108,7 +99,7 @@ def time_range(conn: Connection) -> tuple[int, int] | None:
     return None if oldest is None else (oldest, newest)
 
 
-def count_by_window(conn: Connection, after: Frontier, length: int, upto: Frontier | None = None) -> dict[int, int]:
+def count_by_window(conn: Connection, after: Cutoff, length: int, upto: Cutoff | None = None) -> dict[int, int]:
     """How many events beyond `after` each non-empty window holds, by its start, ascending.
 
     A late event counts in the window of its own timestamp.
@@ -121,7 +112,7 @@ def count_by_window(conn: Connection, after: Frontier, length: int, upto: Fronti
     return dict(sorted(counts.items()))
 
 
-def delete_before(conn: Connection, moment: int, covered: Frontier) -> int:
+def delete_before(conn: Connection, moment: int, covered: Cutoff) -> int:
     """Delete the events before `moment` that have been learned. From now on ingest refuses any that old."""
     ledger = lock_ledger(conn)
     if not covered.batch:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, select, update
 
-from pipeline.store.dialects import lock_row
-from pipeline.store.schema import ledger
+from freshrec.pipeline.store.dialects import lock_row
+from freshrec.pipeline.store.schema import ledger
 
 
 @dataclass(frozen=True)

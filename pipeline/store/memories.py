@@ -1,25 +1,30 @@
 """All that a version holds about single users. A version sees each user's newest row among its ancestors."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, FromClause, delete, exists, func, insert, select
+lazy import polars as pl
 
-from pipeline.store.dialects import among, bulk_insert, read_frame
-from pipeline.store.version_tables import exclusions, exemplars, memories
-from pipeline.store.versions import Version
+from freshrec.pipeline.store.dialects import among, bulk_insert, read_frame
+from freshrec.pipeline.store.formats import FORMATS, check_format
+from freshrec.pipeline.store.version_tables import exclusions, exemplars, memories
+from freshrec.pipeline.store.versions import Version
 
-if TYPE_CHECKING:
-    import polars as pl
-
-Exclusion = tuple[str | None, int | None, int | None]
+type Exclusion = tuple[str | None, int | None, int | None]
 """A user or everyone, from a time or the beginning, until a time or for ever."""
-Memory = tuple[int, bytes, bytes]
-"""A user's stored row: the version that wrote it, their timeline and their interests."""
-NO_MEMORY: Memory = (0, b"", b"")
-_other = memories.alias()  # Made once, because that takes longer than reading a user.
+
+
+class UserRow(NamedTuple):
+    """What one version stored of one user."""
+
+    version: int
+    timeline: bytes
+    memory: bytes
+
+
+NO_ROW = UserRow(0, b"", b"")
+_other = memories.alias()  # Made once, because making an alias takes longer than reading a user.
 
 
 def _ancestral(table: FromClause, version: Version) -> ColumnElement[bool]:
@@ -33,18 +38,21 @@ def _seen_by(version: Version) -> ColumnElement[bool]:
     c = memories.c
     newest = select(func.max(_other.c.version)).where(_other.c.user_id == c.user_id, _ancestral(_other, version))
     seen = c.version + 0 == newest.scalar_subquery()
-    # An idle user is out of sight from the start, so that deleting the row later changes no version.
+    # A version never reads the rows of idle users, so deleting those rows later changes no version.
     return seen if version.idle_before is None else seen & (c.last_seen + 0 >= version.idle_before)
 
 
-def read_memories(conn: Connection, version: Version | None, users: Iterable[str]) -> dict[str, Memory]:
+def read_memories(conn: Connection, version: Version | None, users: Iterable[str]) -> dict[str, UserRow]:
     """The row that this version sees for each of these users who has one."""
     if version is None:
         return {}
     c = memories.c
-    query = select(c.user_id, c.version, c.timeline, c.interests)
-    rows = conn.execute(query.where(among(conn, c.user_id, users), _seen_by(version)))
-    return {user: (number, timeline, interests) for user, number, timeline, interests in rows}
+    query = select(c.user_id, c.version, c.timeline, c.interests, c.timeline_format, c.memory_format)
+    rows = conn.execute(query.where(among(conn, c.user_id, users), _seen_by(version))).all()
+    for timeline_format, memory_format in {row[4:] for row in rows}:
+        check_format("timeline", timeline_format)
+        check_format("memory", memory_format)
+    return {row[0]: UserRow(*row[1:4]) for row in rows}
 
 
 def list_users(conn: Connection, version: Version) -> list[str]:
@@ -60,12 +68,11 @@ def recent_users(conn: Connection, count: int) -> list[str]:
 
 
 def add_memories(conn: Connection, rows: pl.DataFrame) -> None:
-    bulk_insert(conn, memories, rows)
+    formats = {f"{kind}_format": pl.lit(FORMATS[kind]) for kind in ("timeline", "memory")}
+    bulk_insert(conn, memories, rows.with_columns(**formats))
 
 
 def read_exemplars(conn: Connection, number: int) -> pl.DataFrame:
-    import polars as pl
-
     schema: dict[str, Any] = {"user_id": pl.String, "held_out": pl.Boolean, "timestamps": pl.Binary}
     query = select(*(exemplars.c[name] for name in schema)).where(exemplars.c.version == number)
     return read_frame(conn, query, schema).sort("user_id", "held_out")

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, func, select
 
-from pipeline.store.schema import events, triples
+from freshrec.pipeline.store.schema import events, triples
 
 _EVENTS_LOOKED_AT = 10_000
 

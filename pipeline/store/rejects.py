@@ -1,18 +1,13 @@
 """Input that could not be stored as an event, with its origin and the reason."""
 
-from __future__ import annotations
-
 import hashlib
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, delete, func, select
+lazy import polars as pl
 
-from pipeline.store.dialects import insert_new
-from pipeline.store.schema import rejects
-
-if TYPE_CHECKING:
-    import polars as pl
+from freshrec.pipeline.store.dialects import insert_new
+from freshrec.pipeline.store.schema import rejects
 
 MAX_TEXT = 2000
 
@@ -28,8 +23,6 @@ class Reject:
 
 def add_rejects(conn: Connection, frame: pl.DataFrame, now: int) -> None:
     """Store rejects, but not the same text from the same origin twice."""
-    import polars as pl
-
     if frame.is_empty():
         return
     text = pl.col("origin", "reason", "raw", "user_id").cast(pl.String).str.slice(0, MAX_TEXT)

@@ -2,9 +2,9 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, Table, Text
 
-from pipeline.store.version_tables import metadata as metadata
+from freshrec.pipeline.store.version_tables import metadata as metadata
 
-REVISION = 1
+REVISION = 2
 """The number of the newest migration."""
 REVISION_TABLE = "schema_revision"
 
@@ -59,9 +59,9 @@ erasures = Table(
     "erasures", metadata, Column("digest", _Id, primary_key=True), Column("until", BigInteger, nullable=False)
 )
 
-# A live source: a Kafka partition, or posted events, whose topic is empty.
-sources = Table(
-    "sources",
+# A sender of live events: a Kafka partition, or posted events, whose topic is empty.
+senders = Table(
+    "senders",
     metadata,
     Column("topic", Text, primary_key=True),
     Column("partition", Integer, primary_key=True),

@@ -5,23 +5,23 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
-from pipeline.store.schema import tasks
+from freshrec.pipeline.store.schema import tasks
 
 
 @dataclass(frozen=True)
-class Frontier:
+class Cutoff:
     """Covers the events with a timestamp before `end` and a batch number up to `batch`."""
 
     end: int
     batch: int
 
 
-ORIGIN = Frontier(end=-62_135_596_800_000_000, batch=0)  # The year 1, which can still be printed.
+ORIGIN = Cutoff(end=-62_135_596_800_000_000, batch=0)  # The year 1, which can still be printed.
 
 
 @dataclass(frozen=True)
 class Task:
-    """Owns the events that `frontier` covers and `after` does not. Those before `start` came late."""
+    """Owns the events that `cutoff` covers and `after` does not. Those before `start` came late."""
 
     id: int
     start: int
@@ -32,11 +32,11 @@ class Task:
     retry_at: int | None = None
     set_aside: bool = False
     error: str | None = None
-    after: Frontier = ORIGIN
+    after: Cutoff = ORIGIN
 
     @property
-    def frontier(self) -> Frontier:
-        return Frontier(self.end, self.batch)
+    def cutoff(self) -> Cutoff:
+        return Cutoff(self.end, self.batch)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def _read(conn: Connection, condition: ColumnElement[bool]) -> list[Task]:
     before = tasks.alias()
     query = select(tasks, before.c.end, before.c.batch).outerjoin(before, before.c.id == tasks.c.id - 1)
     return [
-        Task(**dict(zip(tasks.c.keys(), row, strict=True)), after=ORIGIN if end is None else Frontier(end, batch))
+        Task(**dict(zip(tasks.c.keys(), row, strict=True)), after=ORIGIN if end is None else Cutoff(end, batch))
         for *row, end, batch in conn.execute(query.where(condition).order_by(tasks.c.id))
     ]
 

@@ -1,6 +1,18 @@
 """The tables that hold versions. `schema` adds those for events and tasks to the same metadata."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    SmallInteger,
+    Table,
+    Text,
+)
 
 metadata = MetaData()
 
@@ -42,6 +54,8 @@ memories = Table(
     Column("last_seen", BigInteger, nullable=False),
     Column("timeline", LargeBinary, nullable=False),
     Column("interests", LargeBinary, nullable=False),
+    Column("timeline_format", SmallInteger, nullable=False),
+    Column("memory_format", SmallInteger, nullable=False),
     Index("memories_by_version", "version"),
     Index("memories_by_last_seen", "last_seen"),
 )

@@ -6,9 +6,10 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from sqlalchemy import Connection, delete, insert, select, update
 
-from pipeline.errors import ConflictError, FreshrecError
-from pipeline.store.tasks import Frontier
-from pipeline.store.version_tables import chunks, live, versions
+from freshrec.pipeline.errors import ConflictError, FreshrecError
+from freshrec.pipeline.store.formats import FORMATS, check_format
+from freshrec.pipeline.store.tasks import Cutoff
+from freshrec.pipeline.store.version_tables import chunks, live, versions
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
@@ -18,6 +19,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
     """Bytes of this version's own chunks."""
     snapshot_size: int
     deltas_size: int
+    format: int = FORMATS["checkpoint"]
 
 
 class Version(msgspec.Struct, frozen=True):
@@ -30,7 +32,8 @@ class Version(msgspec.Struct, frozen=True):
     """The numbers between `root` and this one that are not its ancestors."""
     first_task: int
     last_task: int
-    frontier: Frontier
+    cutoff: Cutoff = msgspec.field(name="frontier")
+    """Which events it covers."""
     clock: int
     events: int
     """How many this refresh learned from."""
@@ -41,6 +44,8 @@ class Version(msgspec.Struct, frozen=True):
     checkpoint: Checkpoint
     idle_before: int | None = None
     """It has no memory of users whose last event is older than this."""
+    format: int = FORMATS["record"]
+    settings_format: int = FORMATS["settings"]
 
     def descends_from(self, number: int) -> bool:
         return self.root <= number <= self.number and number not in self.skipped
@@ -68,7 +73,7 @@ def read_version(conn: Connection, number: int) -> Version:
     record = conn.scalar(select(versions.c.record).where(versions.c.number == number)) if 0 < number < 2**31 else None
     if record is None:
         raise FreshrecError(f"There is no version {number}. `freshrec versions` lists those that are kept.")
-    return msgspec.convert(record, Version)
+    return _from_record(record)
 
 
 def live_version(conn: Connection) -> Version | None:
@@ -78,7 +83,13 @@ def live_version(conn: Connection) -> Version | None:
 
 def list_versions(conn: Connection) -> list[Version]:
     """Oldest first."""
-    return msgspec.convert(conn.scalars(select(versions.c.record).order_by(versions.c.number)).all(), list[Version])
+    return list(map(_from_record, conn.scalars(select(versions.c.record).order_by(versions.c.number))))
+
+
+def _from_record(record: dict[str, Any]) -> Version:
+    check_format("record", record.get("format", 1))
+    check_format("settings", record["settings_format"])
+    return msgspec.convert(record, Version)
 
 
 def add_version(conn: Connection, version: Version, data: Iterable[bytes]) -> None:

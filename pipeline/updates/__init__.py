@@ -1,9 +1,9 @@
 """Update methods: how a model learns from a window. To add one, write its file and name it here."""
 
-from pipeline.updates.base import Finetune
-from pipeline.updates.baselines import Full, RandomReplay
-from pipeline.updates.fpskd import Fpskd
-from pipeline.updates.imsr import Imsr
+from freshrec.pipeline.updates.base import Finetune
+from freshrec.pipeline.updates.baselines import Full, RandomReplay
+from freshrec.pipeline.updates.fpskd import Fpskd
+from freshrec.pipeline.updates.imsr import Imsr
 
 UPDATES: dict[str, type[Finetune]] = {
     "imsr": Imsr,

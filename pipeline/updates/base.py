@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.arrays import Array, Ragged, concatenate, unique
-from pipeline.models.base import UNBORN, Histories, Interests, Model, Offer
-from pipeline.timelines import Timelines
-from pipeline.updates.examples import Batch, Examples, Lesson
-from pipeline.updates.training import train
+from freshrec.pipeline.data.arrays import Array, Ragged, concatenate, unique
+from freshrec.pipeline.data.timelines import Timelines
+from freshrec.pipeline.models.base import UNBORN, Histories, Interests, Model, Offer
+from freshrec.pipeline.settings.updates import TrainingSettings
+from freshrec.pipeline.updates.examples import Examples, TrainingBatch, TrainingData
+from freshrec.pipeline.updates.training import train
 
 _USERS_AT_ONCE = 2048
 _PASSES_AT_THE_CAP = 3
@@ -25,44 +26,44 @@ class Finetune:
     retrains: ClassVar[bool] = False
     """Whether every refresh starts from nothing."""
 
-    def __init__(self, model: Model, rng: np.random.Generator) -> None:
-        self.model, self.settings, self.rng = model, model.settings, rng
+    def __init__(self, model: Model, settings: TrainingSettings, rng: np.random.Generator) -> None:
+        self.model, self.settings, self.rng = model, settings, rng
         self.metrics: dict[str, float] = {}
 
-    def learn(self, lesson: Lesson) -> Timelines:
+    def learn(self, data: TrainingData, epochs: int) -> Timelines:
         """Train the model, and return the timelines with the active users' new memories."""
-        lesson = self.prepare(lesson)
-        examples = Examples(self.model, lesson, self.replay(lesson))
-        epochs = self.settings.base_epochs if lesson.from_nothing else self.settings.epochs
+        data = self.prepare(data)
+        examples = Examples(self.model, data, self.replay(data), self.settings)
         # A long log needs fewer passes than a short one, and its time should not run away.
         epochs = min(epochs, _PASSES_AT_THE_CAP * self.settings.max_examples // max(len(examples.fresh), 1))
         train(self.model, examples, self.loss, epochs, self.rng)
-        return self._remember(lesson)
+        return self.remember(data)
 
-    def prepare(self, lesson: Lesson) -> Lesson:
-        """Look at the lesson with the model as it was before it."""
-        return lesson
+    def prepare(self, data: TrainingData) -> TrainingData:
+        """Look at the data before the model is trained on it."""
+        return data
 
-    def replay(self, lesson: Lesson) -> Array:
+    def replay(self, data: TrainingData) -> Array:
         """The ascending positions of the exemplars to learn from again."""
-        return lesson.past[:0]
+        return data.past[:0]
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: TrainingBatch) -> Tensor:
         return self.task_loss(self.model.encode(batch.histories), batch)
 
-    def task_loss(self, interests: Interests, batch: Batch) -> Tensor:
+    def task_loss(self, interests: Interests, batch: TrainingBatch) -> Tensor:
         return (self.model.loss(interests, batch.targets) * batch.targets.weights).sum()
 
     def memory(self, histories: Histories) -> Interests:
         return self.model.remember(histories)
 
     @torch.no_grad()
-    def _remember(self, lesson: Lesson) -> Timelines:
-        timelines, dtype = lesson.timelines, lesson.timelines.memories.values.dtype
-        active = unique(timelines.owner[lesson.fresh])
+    def remember(self, data: TrainingData) -> Timelines:
+        """The timelines with a new memory for each user who has a new event."""
+        timelines, dtype = data.timelines, data.timelines.memories.values.dtype
+        active = unique(timelines.owner[data.fresh])
         lengths, values = np.zeros(len(active), np.int64), [np.zeros(0, dtype)]
         if self.keeps_memory or self.model.keeps_memory:
-            queries = timelines.as_of(active, lesson.end)
+            queries = timelines.as_of(active, data.end)
             order = np.lexsort((queries.length, self.model.wide(queries)))
             active, queries = active[order], queries[order]
             for start in range(0, len(active), _USERS_AT_ONCE):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pipeline.arrays import Array
-from pipeline.updates.base import Finetune
-from pipeline.updates.examples import Lesson
+from freshrec.pipeline.data.arrays import Array
+from freshrec.pipeline.updates.base import Finetune
+from freshrec.pipeline.updates.examples import TrainingData
 
 
 class RandomReplay(Finetune):
@@ -12,12 +12,12 @@ class RandomReplay(Finetune):
 
     keeps_exemplars = True
 
-    def replay(self, lesson: Lesson) -> Array:
-        return np.sort(self.rng.permutation(lesson.past)[: self.replay_size(lesson)])
+    def replay(self, data: TrainingData) -> Array:
+        return np.sort(self.rng.permutation(data.past)[: self.replay_size(data)])
 
-    def replay_size(self, lesson: Lesson) -> int:
+    def replay_size(self, data: TrainingData) -> int:
         """As many exemplars as a pass has new examples, so that the cost follows the window."""
-        return min(len(lesson.past), -(-len(lesson.fresh) // self.settings.stride))
+        return min(len(data.past), -(-len(data.fresh) // self.settings.stride))
 
 
 class Full(Finetune):

@@ -6,9 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from pipeline.arrays import Array, rank_in_run, unique
-from pipeline.models.base import Histories, Model, Targets
-from pipeline.timelines import Queries, Timelines
+from freshrec.pipeline.data.arrays import Array, rank_in_run, unique
+from freshrec.pipeline.data.timelines import Queries, Timelines
+from freshrec.pipeline.models.base import Histories, Model, Targets
+from freshrec.pipeline.settings.updates import TrainingSettings
+from freshrec.pipeline.updates.negatives import Negatives
 
 TARGETS = 8
 _RANK_WEIGHTS = (0.55 ** np.arange(TARGETS)).astype(np.float32)
@@ -17,7 +19,7 @@ _PERIOD_EVENTS = 16_384
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingData:
     """What one step of a refresh learns from. Positions ascend."""
 
     timelines: Timelines
@@ -26,11 +28,11 @@ class Lesson:
     past: Array
     """The positions of the exemplars."""
     end: int
-    from_nothing: bool
+    negatives: Negatives
 
 
 @dataclass(frozen=True)
-class Batch:
+class TrainingBatch:
     histories: Histories
     targets: Targets
     positions: Array
@@ -54,26 +56,22 @@ def trainable(timelines: Timelines, positions: Array, limit: int) -> Array:
 
 
 class Examples:
-    """The examples of a lesson, in batches that each come from one short period.
+    """The examples of some training data, in batches that each come from one short period."""
 
-    Negatives are drawn from the targets of the same period. What is popular at a time then cancels out,
-    and the model learns the affinity that is left, which ages slowly.
-    """
-
-    def __init__(self, model: Model, lesson: Lesson, replayed: Array) -> None:
-        self.model, self.timelines = model, lesson.timelines
-        timelines = lesson.timelines
-        self.fresh = trainable(timelines, lesson.fresh, model.settings.max_examples)
+    def __init__(self, model: Model, data: TrainingData, replayed: Array, settings: TrainingSettings) -> None:
+        self.model, self.timelines, self.settings, self._negatives = model, data.timelines, settings, data.negatives
+        timelines = data.timelines
+        self.fresh = trainable(timelines, data.fresh, settings.max_examples)
         self.replayed = replayed
         self._is_target = np.zeros(len(timelines.time) + TARGETS, bool)
         self._is_target[self.fresh] = True
         # What follows an exemplar is a target too, unless it is new or still to come.
         following = unique(np.minimum(replayed[:, None] + np.arange(TARGETS), len(timelines.time) - 1))
-        following = following[(timelines.time[following] < lesson.end) & ~np.isin(following, lesson.fresh)]
+        following = following[(timelines.time[following] < data.end) & ~np.isin(following, data.fresh)]
         self._is_old_target = np.zeros_like(self._is_target)
         self._is_old_target[trainable(timelines, following, len(following))] = True
-        covered = timelines.time < lesson.end
-        covered[lesson.fresh] = False
+        covered = timelines.time < data.end
+        covered[data.fresh] = False
         self._covered_until = np.zeros(len(timelines.users), np.int64)
         np.maximum.at(self._covered_until, timelines.owner[covered], timelines.time[covered])
         self._periods = [(period, False) for period in self._split(self.fresh)]
@@ -89,19 +87,19 @@ class Examples:
         used = (np.cumsum(read)[:-1] > 0) | self._is_target | self._is_old_target
         return unique(self.timelines.item[used[:-TARGETS]]).astype(np.int64)
 
-    def epoch(self, number: int, rng: np.random.Generator, ranks: int = 1) -> Iterator[list[Callable[[], Batch]]]:
+    def epoch(self, number: int, rng: np.random.Generator, ranks: int) -> Iterator[list[Callable[[], TrainingBatch]]]:
         """Steps of one batch for each rank. A batch is made when it is called for, so a rank pays only for its own."""
-        settings, plans = self.model.settings, []
+        settings, history, plans = self.settings, self.model.settings.history, []
         for (period, replayed), queries in zip(self._periods, self._queries, strict=True):
             # Each pass starts its examples at other events, so that `stride` passes start one at every event.
             chosen = np.flatnonzero((period + number) % (1 if replayed else settings.stride) == 0)
             # Histories of like length share a batch, which saves most of the padding.
-            length = np.minimum(queries.length[chosen], settings.history)
-            length = length * rng.uniform(0.6, 1.0, len(chosen)) + settings.history * self.model.wide(queries[chosen])
+            length = np.minimum(queries.length[chosen], history)
+            length = length * rng.uniform(0.6, 1.0, len(chosen)) + history * self.model.wide(queries[chosen])
             chosen = chosen[np.argsort(length)]
             parts = np.array_split(chosen, -(-len(chosen) // settings.batch_size)) if len(chosen) else []
             plans += [(queries[part], period[part], period, replayed) for part in parts]
-        # Neighbours cost about the same, so that no rank waits long for the others.
+        # Adjacent batches cost about the same, so that no rank waits long for the others.
         for first in rng.permutation(np.arange(0, len(plans), ranks)):
             yield [
                 partial(self.batch, queries, positions, self.negatives(period, rng), replayed)
@@ -109,16 +107,10 @@ class Examples:
             ]
 
     def negatives(self, period: Array, rng: np.random.Generator) -> Array:
-        count = self.model.settings.negatives
-        if self.model.settings.ranker == "model":
-            # With no trend to add later, the model has to learn popularity itself.
-            names = self.model.items.vocabulary.names
-            # A freed row must stay untrained, for the next item that takes it.
-            return np.array([row if names[row] else 0 for row in rng.integers(1, len(names), count).tolist()])
-        negatives: Array = self.timelines.item[rng.choice(period, count)].astype(np.int64)
-        return negatives
+        targets, items = self.timelines.item[period], self.model.items.vocabulary
+        return self._negatives.draw(targets, items, self.settings.negatives, rng)
 
-    def batch(self, queries: Queries, positions: Array, negatives: Array, replayed: bool) -> Batch:
+    def batch(self, queries: Queries, positions: Array, negatives: Array, replayed: bool) -> TrainingBatch:
         model, timelines = self.model, self.timelines
         ahead = positions[:, None] + np.arange(TARGETS)
         real = (self._is_old_target if replayed else self._is_target)[ahead]
@@ -129,7 +121,7 @@ class Examples:
         targets = Targets(model.tensor(items), model.tensor(weights), events, model.tensor(negatives))
         # A memory was made from every event that the live version covers, so only a later target may see it.
         remembers = queries.now > self._covered_until[queries.user]
-        return Batch(model.histories(queries, remembers), targets, positions, replayed)
+        return TrainingBatch(model.histories(queries, remembers), targets, positions, replayed)
 
     def _split(self, positions: Array) -> list[Array]:
         ordered = positions[np.argsort(self.timelines.time[positions], kind="stable")]

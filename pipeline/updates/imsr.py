@@ -7,11 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pipeline.arrays import Array, Ragged, concatenate, draw, spans
-from pipeline.models.base import MASKED, UNBORN, Histories, Interests
-from pipeline.timelines import Timelines
-from pipeline.updates.base import Finetune
-from pipeline.updates.examples import Batch, Lesson
+from freshrec.pipeline.data.arrays import Array, Ragged, concatenate, draw, spans
+from freshrec.pipeline.data.timelines import Timelines
+from freshrec.pipeline.models.base import MASKED, UNBORN, Histories, Interests
+from freshrec.pipeline.settings.updates import ImsrSettings
+from freshrec.pipeline.updates.base import Finetune
+from freshrec.pipeline.updates.examples import TrainingBatch, TrainingData
 
 _SHARPNESS = 5.0
 _RIDGE = 1e-4
@@ -22,22 +23,23 @@ _EVENTS_AT_ONCE = 2048
 class Imsr(Finetune):
     needs = frozenset({"interest vectors"})
     keeps_memory = True
+    settings: ImsrSettings
 
-    def prepare(self, lesson: Lesson) -> Lesson:
+    def prepare(self, data: TrainingData) -> TrainingData:
         if self.settings.detect == "off":
-            return lesson
-        users = self.detect(lesson)
+            return data
+        users = self.detect(data)
         self.metrics["new_interest_users"] = len(users)
-        return replace(lesson, timelines=self._with_seeds(lesson.timelines, users))
+        return replace(data, timelines=self._with_seeds(data.timelines, users))
 
-    def detect(self, lesson: Lesson) -> Array:
+    def detect(self, data: TrainingData) -> Array:
         """The users whose new items none of their stored interests claims."""
-        timelines, settings = lesson.timelines, self.settings
-        users, first = np.unique(timelines.owner[lesson.fresh], return_index=True)
-        stop = lesson.fresh[first]
+        timelines, settings = data.timelines, self.settings
+        users, first = np.unique(timelines.owner[data.fresh], return_index=True)
+        stop = data.fresh[first]
         count = np.minimum(stop - timelines.events.offsets[users], _REFERENCE_EVENTS)
         _, reference = self._claims(timelines, spans(stop - count, count))
-        owner, claims = self._claims(timelines, lesson.fresh)
+        owner, claims = self._claims(timelines, data.fresh)
         if not len(reference) or not len(claims):
             return users[:0]
         # The items that the memories were made from show what a claim looks like at this model's scale.
@@ -54,7 +56,7 @@ class Imsr(Finetune):
         with_room: Array = users[timelines.memories.lengths[users] < settings.max_interests]
         return with_room
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: TrainingBatch) -> Tensor:
         histories = batch.histories
         interests = self._projected(self.model.encode(histories), histories)
         loss = self.task_loss(interests, batch)
@@ -116,7 +118,7 @@ class Imsr(Finetune):
         seeds = np.zeros(len(owner), memories.values.dtype)
         seeds["born"] = UNBORN
         seeds["vector"] = (
-            draw(timelines.user_hash[users[owner], None], slot[:, None], np.arange(settings.dimension)) - 0.5
+            draw(timelines.user_hash[users[owner], None], slot[:, None], np.arange(self.model.settings.dimension)) - 0.5
         )
         owners = np.concatenate([own.owners, owner])
         order = np.argsort(owners, kind="stable")

@@ -6,22 +6,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline import ranks
-from pipeline.models.base import Model
-from pipeline.models.embedding import Embedding, RowGradients
-from pipeline.optimiser import Adam
-from pipeline.progress import track
-from pipeline.updates.examples import Batch, Examples
+from freshrec.pipeline.models.base import Model
+from freshrec.pipeline.models.embedding import Embedding, RowGradients
+from freshrec.pipeline.progress import track
+from freshrec.pipeline.updates import ranks
+from freshrec.pipeline.updates.examples import Examples, TrainingBatch
+from freshrec.pipeline.updates.optimiser import Adam
 
 
 def train(
-    model: Model, examples: Examples, loss: Callable[[Batch], Tensor], epochs: int, rng: np.random.Generator
+    model: Model, examples: Examples, loss: Callable[[TrainingBatch], Tensor], epochs: int, rng: np.random.Generator
 ) -> None:
     """Minimise the summed `loss`: Adagrad on the embedding rows that each step reads, Adam on the rest.
 
     A step takes one batch for each rank.
     """
-    settings = model.settings
+    settings = examples.settings
     model.start(examples.items(), examples.timelines, rng)
     embeddings = [module for module in model.modules() if isinstance(module, Embedding)]
     optimiser = Adam(list(model.parameters()), settings.dense_learning_rate)

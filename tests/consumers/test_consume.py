@@ -9,17 +9,17 @@ import pytest
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 from kafka.admin import NewTopic
 
-from consumers import consume
-from pipeline.errors import FreshrecError
-from pipeline.ingest import Counts, ingest_all
-from pipeline.settings import Settings
-from pipeline.settings.units import HOUR, SECOND, wall_clock
-from pipeline.store.database import Store
-from pipeline.store.events import count_events
-from pipeline.store.rejects import list_rejects
-from pipeline.store.sources import partition_status
-from pipeline.windows import close_windows
-from producers.publish import publish
+from freshrec.consumers import consume
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.ingestion.ingest import Counts, ingest_all
+from freshrec.pipeline.ingestion.windows import close_windows
+from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.settings.units import HOUR, SECOND, wall_clock
+from freshrec.pipeline.store.database import Store
+from freshrec.pipeline.store.events import count_events
+from freshrec.pipeline.store.rejects import list_rejects
+from freshrec.pipeline.store.senders import partition_status
+from freshrec.producers.publish import publish
 from tests.services import fresh_database
 from tests.streams import T0, at, batch, stored, wait_until
 
@@ -177,7 +177,7 @@ def test_from_applies_to_a_new_store_only(sqlite_store, feed, tmp_path):
 
 
 def test_consumers_that_come_and_go_read_each_record_once(postgres_url, feed, caplog):
-    caplog.set_level(logging.INFO, "consumers")
+    caplog.set_level(logging.INFO, "freshrec")
 
     def send(turn):
         for partition in (0, 1):
@@ -198,8 +198,8 @@ def test_consumers_that_come_and_go_read_each_record_once(postgres_url, feed, ca
 
 
 def test_two_owners_of_a_partition_cannot_both_store_a_record(postgres_url, feed):
-    rival = feed.settings.replace(group=f"{feed.name}-rival")
-    with Store(postgres_url) as store, running(store, feed.settings) as one, running(store, rival) as two:
+    other = feed.settings.replace(group=f"{feed.name}-other")
+    with Store(postgres_url) as store, running(store, feed.settings) as one, running(store, other) as two:
         for turn in range(4):
             feed.send(records(*range(50), user=str(turn)))
             wait_for_events(store, 50 * (turn + 1))

@@ -6,17 +6,16 @@ from polars.testing import assert_frame_equal
 from sqlalchemy import Connection, select
 
 from freshrec import Freshrec
-from pipeline.checkpoints import check
-from pipeline.state import State
-from pipeline.store.dialects import read_frame
-from pipeline.store.events import IDENTITY, count_events, read_events
-from pipeline.store.ledger import read_ledger
-from pipeline.store.memories import list_users
-from pipeline.store.schema import events
-from pipeline.store.tasks import ORIGIN, Task, tasks_after
-from pipeline.store.versions import list_versions, live_version
-from pipeline.timelines import KEPT_EVENTS
-from pipeline.users import stored_timelines
+from freshrec.pipeline.data.timelines import KEPT_EVENTS
+from freshrec.pipeline.store.dialects import read_frame
+from freshrec.pipeline.store.events import IDENTITY, count_events, read_events
+from freshrec.pipeline.store.ledger import read_ledger
+from freshrec.pipeline.store.memories import list_users
+from freshrec.pipeline.store.schema import events
+from freshrec.pipeline.store.tasks import ORIGIN, Task, tasks_after
+from freshrec.pipeline.store.versions import list_versions, live_version
+from freshrec.pipeline.versions.checkpoints import check
+from freshrec.pipeline.versions.loaded import LoadedVersion
 
 
 def audit(rec: Freshrec, sent: pl.DataFrame) -> None:
@@ -38,7 +37,7 @@ def audit(rec: Freshrec, sent: pl.DataFrame) -> None:
             check(conn, version)
 
         # A task that was learned twice, or never, would show in its users' timelines.
-        timelines = stored_timelines(conn, State.load(conn, live, rec.settings), list_users(conn, live))
+        timelines = LoadedVersion.load(conn, live, rec.settings).users.read(conn, list_users(conn, live))
         remembered = {"user_id": pl.Series(timelines.users).gather(timelines.owner), "timestamp": timelines.time}
         _same(_newest(pl.DataFrame(remembered)), _newest(expected.select("user_id", "timestamp")))
     answer = rec.recommend(expected["user_id"].min(), 10, exclude_seen=False)
@@ -48,7 +47,7 @@ def audit(rec: Freshrec, sent: pl.DataFrame) -> None:
 def _events_by_task(conn: Connection, tasks: list[Task]) -> np.ndarray:
     """Worked out here from the rule, and not by the product's queries: the first task that covers it."""
     ends, batches = np.array([(task.end, task.batch) for task in tasks]).T
-    assert (np.diff([ends, batches]) >= 0).all(), "frontiers only advance, so no two tasks overlap"
+    assert (np.diff([ends, batches]) >= 0).all(), "cutoffs only advance, so no two tasks overlap"
     rows = read_frame(conn, select(events.c.timestamp, events.c.batch), {"time": pl.Int64, "batch": pl.Int64})
     owner = np.maximum(ends.searchsorted(rows["time"], "right"), batches.searchsorted(rows["batch"]))
     assert owner.max() < len(tasks), "an event is in no task"

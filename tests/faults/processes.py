@@ -13,7 +13,9 @@ import sqlalchemy as sa
 
 # Importing torch costs seconds, so each command is forked from one process that has done only the imports.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["freshrec.cli", "freshrec.api", "pipeline.scheduler", "consumers", __name__])
+_FORKS.set_forkserver_preload(
+    ["freshrec.cli", "freshrec.api.recommender", "freshrec.pipeline.training.scheduler", "freshrec.consumers", __name__]
+)
 
 
 def _main(arguments: list[str], log: Path) -> None:

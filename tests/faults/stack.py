@@ -11,11 +11,11 @@ from kafka import KafkaAdminClient
 from sqlalchemy import text
 
 from freshrec import Freshrec
-from pipeline.events import Parsed
-from pipeline.settings.units import wall_clock
-from pipeline.store.database import StoreUnavailableError
-from pipeline.store.sources import read_sources
-from producers.publish import publish
+from freshrec.pipeline.data.schemas import Parsed
+from freshrec.pipeline.settings.units import wall_clock
+from freshrec.pipeline.store.database import StoreUnavailableError
+from freshrec.pipeline.store.senders import read_senders
+from freshrec.producers.publish import publish
 from tests.faults.processes import Command, Commands
 from tests.faults.sizes import TINY
 from tests.services import Kafka, Postgres
@@ -79,7 +79,7 @@ class Stack:
 
     def has_read_all(self) -> bool:
         with self.rec.store.read() as conn:
-            return sum(source.offset for source in read_sources(conn).values()) == self._published
+            return sum(source.offset for source in read_senders(conn).values()) == self._published
 
     def has_learned_all(self) -> bool:
         status = self.rec.status()

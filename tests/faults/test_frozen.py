@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pipeline.ingest import ingest
-from pipeline.store import dialects
-from pipeline.store.database import Store, StoreUnavailableError
-from pipeline.store.ledger import lock_ledger
+from freshrec.pipeline.ingestion.ingest import ingest
+from freshrec.pipeline.store import dialects
+from freshrec.pipeline.store.database import Store, StoreUnavailableError
+from freshrec.pipeline.store.ledger import lock_ledger
 from tests.streams import at, stored
 
 

@@ -23,8 +23,8 @@ _CAPPED = """
 import json, re, resource, sys
 from pathlib import Path
 from freshrec import Freshrec
-from pipeline.events import parse_records
-from pipeline.ingest import ingest
+from freshrec.pipeline.ingestion.parser import parse_records
+from freshrec.pipeline.ingestion.ingest import ingest
 
 rec = Freshrec("sqlite:///store.db")
 rec.ingest("warm.csv", "warm.jsonl")

@@ -9,7 +9,7 @@ from freshrec import Freshrec
 from tests.faults.audit import audit
 from tests.faults.processes import Commands
 from tests.faults.sizes import LONG, SEED, SIZE, TINY
-from tests.pipeline.test_operations import fingerprint
+from tests.pipeline.training.test_operations import fingerprint
 from tests.services import fresh_database
 from tests.streams import wait_until
 

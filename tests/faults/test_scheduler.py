@@ -10,13 +10,13 @@ import pytest
 from apscheduler.triggers.date import DateTrigger
 from sqlalchemy import update
 
-from pipeline import jobs, scheduler
-from pipeline.errors import ConflictError, DamagedVersionError
-from pipeline.refresh import Refresher
-from pipeline.scheduler import run_due, schedule
-from pipeline.settings.units import HOUR, SECOND, wall_clock
-from pipeline.store.version_tables import chunks
-from pipeline.windows import close_windows
+from freshrec.pipeline.errors import ConflictError, DamagedVersionError
+from freshrec.pipeline.ingestion.windows import flush_windows
+from freshrec.pipeline.settings.units import HOUR, SECOND, wall_clock
+from freshrec.pipeline.store.version_tables import chunks
+from freshrec.pipeline.training import jobs, scheduler
+from freshrec.pipeline.training.refresh import Refresher
+from freshrec.pipeline.training.scheduler import run_due, schedule
 from tests.faults.audit import audit
 from tests.shops import clicks, learn_shop, metric, serving, shop, shop_store, week
 from tests.streams import wait_until
@@ -30,7 +30,7 @@ def rec(tmp_path):
 
 def add_weeks(rec, *numbers):
     rec.ingest(*map(week, numbers))
-    return close_windows(rec.store, rec.settings, flush=True)
+    return flush_windows(rec.store, rec.settings)
 
 
 @contextmanager
@@ -45,7 +45,7 @@ def scheduling(refresher):
             future.result()
 
 
-def test_a_trainer_that_loses_its_lock_cannot_commit_after_its_rival(postgres_url):
+def test_a_trainer_that_loses_its_lock_cannot_commit_after_another_has(postgres_url):
     with learn_shop(postgres_url, gate=False) as rec:
         add_weeks(rec, 0)
 
@@ -89,8 +89,8 @@ def test_a_task_that_always_fails_backs_off_shows_and_can_be_set_aside(rec, monk
     monkeypatch.setattr(jobs, "wall_clock", lambda: now)
     for _ in range(11):
         with pytest.raises(MemoryError):
-            list(run_due(refresher, patient=True))
-        assert list(run_due(refresher, patient=True)) == [], "it is left alone until its time"
+            list(run_due(refresher))
+        assert list(run_due(refresher)) == [], "it is left alone until its time"
         pauses.append(rec.tasks()[0].retry_at - now)
         now += pauses[-1]
     assert pauses == [min(10 * SECOND << n, HOUR) for n in range(11)]
@@ -101,7 +101,7 @@ def test_a_task_that_always_fails_backs_off_shows_and_can_be_set_aside(rec, monk
     with serving(rec) as client:
         assert metric(client, 'freshrec_tasks{state="failing"}') == status.tasks.failing > 0
     rec.set_aside([bad.id])
-    assert [version.last_task for version in run_due(refresher, patient=True)] == [last.id]
+    assert [version.last_task for version in run_due(refresher)] == [last.id]
     assert (rec.status().tasks.failing, rec.status().tasks.set_aside) == (0, 1)
 
 
@@ -113,7 +113,7 @@ def test_an_error_after_a_rollback_is_not_held_against_the_task(rec):
         raise KeyError
 
     with pytest.raises(KeyError):
-        Refresher(rec.store, rec.settings, watch=fail).refresh()
+        next(Refresher(rec.store, rec.settings, watch=fail).catch_up())
     assert rec.status().tasks.failing == 0
 
 
@@ -133,7 +133,7 @@ def test_a_damaged_live_version_is_named_and_no_task_is_blamed(rec, caplog, reme
 
 
 def test_a_cron_run_that_finds_the_store_busy_is_not_put_off_until_the_next(rec, caplog, monkeypatch):
-    caplog.set_level(logging.INFO, "pipeline")
+    caplog.set_level(logging.INFO, "freshrec")
     add_weeks(rec, 0)
     # A real schedule would keep this test waiting for up to a minute, and would come again.
     once = DateTrigger(datetime.now(UTC) + timedelta(seconds=0.2))

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 import freshrec
-from pipeline.settings.units import DAY, wall_clock
+from freshrec.pipeline.settings.units import DAY, wall_clock
 from tests.faults.audit import audit
 from tests.faults.processes import Commands
 from tests.faults.sizes import LONG, SEED, SIZE

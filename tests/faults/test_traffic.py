@@ -6,10 +6,9 @@ import numpy as np
 import polars as pl
 
 from freshrec import Freshrec
-from pipeline.settings.units import DAY, HOUR
-from pipeline.state import State
-from pipeline.timelines import KEPT_EVENTS
-from pipeline.users import stored_timelines
+from freshrec.pipeline.data.timelines import KEPT_EVENTS
+from freshrec.pipeline.settings.units import DAY, HOUR
+from freshrec.pipeline.versions.loaded import LoadedVersion
 from tests.faults.audit import audit
 from tests.faults.sizes import SIZE
 from tests.shops import END, SHOP, TINY, ids, learn_shop, shop, shop_store, week
@@ -65,6 +64,6 @@ def test_a_bot_sways_nobody_elses_list_and_its_memory_is_bounded(tmp_path):
         for answer in rec.recommend_many(["stranger", *(f"u{n}" for n in range(1, SHOP.users))], 10):
             assert not [item for item in ids(answer) if item.startswith("spam")], answer.user_id
         with rec.store.read() as conn:
-            timelines = stored_timelines(conn, State.load(conn, version, rec.settings), ["bot"])
+            timelines = LoadedVersion.load(conn, version, rec.settings).users.read(conn, ["bot"])
         assert len(timelines.time) == KEPT_EVENTS
         audit(rec, pl.concat([shop().events, week(0, 1000), spam.with_columns(event_type=pl.lit(""))], how="diagonal"))

@@ -3,8 +3,8 @@ import gzip
 import pytest
 
 from freshrec import Freshrec
-from pipeline.errors import FreshrecError
-from pipeline.store.events import newest_batch
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.store.events import newest_batch
 
 
 def log_of(rows):
@@ -14,7 +14,7 @@ def log_of(rows):
 
 @pytest.fixture
 def rec(tmp_path, monkeypatch):
-    monkeypatch.setattr("producers.lines.BLOCK_CHARS", 1000)
+    monkeypatch.setattr("freshrec.producers.lines.BLOCK_CHARS", 1000)
     with Freshrec(f"sqlite:///{tmp_path / 'store.db'}") as rec:
         yield rec
 

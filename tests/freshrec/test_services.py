@@ -11,9 +11,9 @@ import sqlalchemy as sa
 from kafka import KafkaProducer
 
 from freshrec import Freshrec
-from pipeline.events import REJECT_SCHEMA, Parsed
-from pipeline.settings.units import DAY, SECOND, wall_clock
-from producers.publish import publish
+from freshrec.pipeline.data.schemas import REJECT_SCHEMA, Parsed
+from freshrec.pipeline.settings.units import DAY, SECOND, wall_clock
+from freshrec.producers.publish import publish
 from tests.services import free_ports
 from tests.shops import END, TINY, answers, client_of, ids, metric, shop
 from tests.streams import wait_until

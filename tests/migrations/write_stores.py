@@ -90,7 +90,7 @@ def answers(rec):
     lists.append(rec.recommend_session(["i7", "i8"], 8))
     found = [{"source": one.source, "version": one.version, "items": one.items} for one in lists]
     found.append({"items": rec.similar("i7", 8)})
-    if rec.settings.model not in ("kgpatls", "cdhrm"):
+    if rec.versions()[-1].settings["model"] not in ("kgpatls", "cdhrm"):
         found += rec.interests("u1")
     return msgspec.to_builtins(found)
 

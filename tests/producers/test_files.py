@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from freshrec import Freshrec
-from pipeline.errors import FreshrecError
-from pipeline.events import MAX_RECORD_BYTES
-from pipeline.settings.reading import ReadingSettings
-from producers import lines, sources
-from producers.files import describe, read_events, read_graph, read_items
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.ingestion.parser import MAX_RECORD_BYTES
+from freshrec.pipeline.settings.reading import ReadingSettings
+from freshrec.producers import lines, opening
+from freshrec.producers.files import describe, read_events, read_graph, read_items
 
 T = 1_700_000_000
 EVENTS = f"user_id,item_id,timestamp\nJosé,007,{T}\n8,b,{T + 10}\n"
@@ -217,7 +217,7 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, notes, separa
 
 
 def test_parquet_is_read_in_chunks_and_rows_keep_their_numbers(tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "PARQUET_CHUNK_ROWS", 2)
+    monkeypatch.setattr(opening, "PARQUET_CHUNK_ROWS", 2)
     pl.DataFrame({"user": [1, 2, None], "item": 5, "time": T}).write_parquet(tmp_path / "a[1].parquet")
     events, rejects = load(tmp_path / "a[1].parquet")
     assert (len(events), rejects) == (2, {"a[1].parquet:3": "user_id is missing"})

@@ -4,10 +4,10 @@ from contextlib import closing
 import pytest
 from kafka import KafkaConsumer, TopicPartition
 
-from pipeline.errors import FreshrecError
-from pipeline.settings import Settings
-from pipeline.settings.units import SECOND
-from producers.publish import publish
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.settings.units import SECOND
+from freshrec.producers.publish import publish
 from tests.streams import T0, at, batch, wait_until
 
 

@@ -1,11 +1,11 @@
 import polars as pl
 import pytest
 
-from pipeline.events import EVENT_SCHEMA, GRAPH_SCHEMA, ITEM_SCHEMA
-from pipeline.settings.reading import ReadingSettings
-from pipeline.settings.units import DAY
-from producers.files import read_events, read_graph, read_items
-from producers.simulator import CATEGORIES, THEMES, Shop, simulate
+from freshrec.pipeline.data.schemas import EVENT_SCHEMA, GRAPH_SCHEMA, ITEM_SCHEMA
+from freshrec.pipeline.settings.reading import ReadingSettings
+from freshrec.pipeline.settings.units import DAY
+from freshrec.producers.files import read_events, read_graph, read_items
+from freshrec.producers.simulator import CATEGORIES, THEMES, Shop, simulate
 
 SHOP = Shop(new_interest_at=Shop.start + 28 * DAY)
 SMALL = Shop(users=50, items=100, events=500, days=3)

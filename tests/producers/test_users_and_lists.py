@@ -1,9 +1,9 @@
 import pytest
 
-from pipeline.errors import FreshrecError
-from pipeline.settings.reading import ReadingSettings
-from producers.lists import read_lists
-from producers.users import read_users
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.settings.reading import ReadingSettings
+from freshrec.producers.lists import read_lists
+from freshrec.producers.users import read_users
 
 T = 1_700_000_000
 

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from freshrec.cli import main
-from pipeline.settings.units import DAY
+from freshrec.pipeline.settings.units import DAY
 from tests.shops import END, TINY, shop
 
 

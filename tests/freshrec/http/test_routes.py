@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from freshrec import Freshrec
-from pipeline.models import MODELS
+from freshrec.pipeline.models import MODELS
 from tests.shops import TINY, clicks, ids, in_category, metric, serving, shop, shop_store
 
 

@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from pipeline.arrays import Ragged
-from pipeline.evaluation import metrics
+from freshrec.pipeline.data.arrays import Ragged
+from freshrec.pipeline.evaluation import metrics
 
 LISTS = np.array([[5, 1, 2], [7, 8, 0], [1, 2, 3]])
 TARGETS = Ragged.from_lengths(np.array([2, 1, 4]), np.array([1, 9, 3, 1, 2, 3, 4]))

@@ -5,13 +5,12 @@ import polars as pl
 import pytest
 
 from benchmarks.logs import LOGS
-from pipeline.evaluation.baselines import Baseline
-from pipeline.evaluation.metrics import recall
-from pipeline.evaluation.scoring import Window, make_trial, score_window
-from pipeline.settings.units import DAY
-from pipeline.state import State
-from pipeline.store.versions import live_version
-from pipeline.users import with_events
+from freshrec.pipeline.backtest.baselines import Baseline
+from freshrec.pipeline.evaluation.metrics import recall
+from freshrec.pipeline.evaluation.scoring import Window, make_query_set, score_window
+from freshrec.pipeline.settings.units import DAY
+from freshrec.pipeline.store.versions import live_version
+from freshrec.pipeline.versions.loaded import LoadedVersion
 from tests.logs import timelines_of
 from tests.shops import END, shop_store, week
 from tests.streams import T0
@@ -19,15 +18,19 @@ from tests.streams import T0
 
 def test_the_queries_and_targets_of_both_horizons():
     events = [("a", "x", 1), ("a", "y", 10), ("a", "z", 10), ("a", "y", 12), ("b", "x", 11), ("b", "z", 13)]
-    state, timelines, positions = timelines_of(events)
+    loaded, timelines, positions = timelines_of(events)
     window = Window(timelines, positions[1:], T0 + 10, T0 + 20)
 
     def described(horizon):
-        trial = make_trial(window, horizon, window.start, None)
-        names = [state.items.names[row] for row in trial.targets.values]
-        targets = ["".join(names[a:b]) for a, b in zip(trial.targets.offsets, trial.targets.offsets[1:], strict=False)]
-        users = [timelines.users[user] for user in trial.queries.user]
-        return list(zip(users, trial.moments - T0, trial.queries.length, targets, strict=True)), trial.newcomers
+        query_set = make_query_set(window, horizon, window.start, None)
+        names = [loaded.vocabularies.items.names[row] for row in query_set.targets.values]
+        targets = [
+            "".join(names[a:b]) for a, b in zip(query_set.targets.offsets, query_set.targets.offsets[1:], strict=False)
+        ]
+        users = [timelines.users[user] for user in query_set.queries.user]
+        return list(
+            zip(users, query_set.moments - T0, query_set.queries.length, targets, strict=True)
+        ), query_set.newcomers
 
     assert described("next_window") == ([("a", 10, 1, "yz")], 1)
     assert described("next_event") == ([("a", 10, 1, "yz"), ("a", 12, 3, "y"), ("b", 13, 1, "z")], 1)
@@ -37,14 +40,13 @@ def test_the_queries_and_targets_of_both_horizons():
 def test_what_happens_at_or_after_a_querys_time_changes_nothing_in_its_list(tmp_path, future):
     def lists(events):
         with rec.store.read() as conn:
-            state = State.load(conn, live_version(conn), rec.settings)
-            state.adopt(state.settings.replace(queries=10_000))
-            timelines, fresh = with_events(conn, state, events)
-        scores = score_window(state, Window(timelines, fresh, END, END + 7 * DAY))
+            loaded = LoadedVersion.load(conn, live_version(conn), rec.settings)
+            timelines, fresh = loaded.users.with_events(conn, events)
+        scores = score_window(loaded.ranker, Window(timelines, fresh, END, END + 7 * DAY), 10_000)
         return {
-            (horizon, timelines.users[user], moment): [state.items.names[row] for row in rows]
-            for horizon, trial in scores.trials.items()
-            for user, moment, rows in zip(trial.queries.user, trial.moments, scores.lists[horizon], strict=True)
+            (horizon, timelines.users[user], moment): [loaded.vocabularies.items.names[row] for row in rows]
+            for horizon, query_set in scores.query_sets.items()
+            for user, moment, rows in zip(query_set.queries.user, query_set.moments, scores.lists[horizon], strict=True)
         }
 
     events = week(0, 600)
@@ -72,8 +74,10 @@ def test_what_happens_at_or_after_a_querys_time_changes_nothing_in_its_list(tmp_
     ],
 )
 def test_trending_scores_the_reference_values_on_public_logs(log, expected, queries):
-    arena = LOGS[log].arena()
-    arena.trials = {key: trial for key, trial in arena.draw_trials(None).items() if key[1] == "next_window"}
-    (entry,) = arena.run_baselines({"trending": Baseline(arena.plan.length / 2)})
-    found = np.concatenate([recall(entry.lists[key], trial.targets) for key, trial in arena.trials.items()])
+    split = LOGS[log].split()
+    split.query_sets = {
+        key: query_set for key, query_set in split.draw_query_sets(None).items() if key[1] == "next_window"
+    }
+    (entry,) = split.run_baselines({"trending": Baseline(split.plan.length / 2)})
+    found = np.concatenate([recall(entry.lists[key], query_set.targets) for key, query_set in split.query_sets.items()])
     assert (round(found.mean(), 4), len(found)) == (expected, queries)

@@ -6,13 +6,13 @@ import numpy as np
 import polars as pl
 import torch
 
-from pipeline.arrays import Ragged
-from pipeline.models import MODELS
-from pipeline.models.base import Model
-from pipeline.settings import Settings
-from pipeline.settings.units import DAY, MINUTE, parse_moment
-from pipeline.tables import Tables
-from pipeline.timelines import EVENT, Timelines, interest_dtype
+from freshrec.pipeline.data.arrays import Ragged
+from freshrec.pipeline.data.tables import Tables
+from freshrec.pipeline.data.timelines import EVENT, Timelines, interest_dtype
+from freshrec.pipeline.models import MODELS
+from freshrec.pipeline.models.base import Model
+from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.settings.units import DAY, MINUTE, parse_moment
 
 START = parse_moment("2024-01-01")
 GROUPS, USERS, ITEMS, DAYS = 4, 80, 96, 7

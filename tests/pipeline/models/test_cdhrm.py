@@ -5,12 +5,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pipeline.models.base import Targets
-from pipeline.models.cdhrm import FUSIONS
-from pipeline.models.sessions import SESSION_ITEMS, cut_sessions
-from pipeline.settings.units import MINUTE
-from pipeline.updates.base import Finetune
-from pipeline.updates.examples import Lesson
+from freshrec.pipeline.models.base import Targets
+from freshrec.pipeline.models.cdhrm import FUSIONS
+from freshrec.pipeline.models.sessions import SESSION_ITEMS, cut_sessions
+from freshrec.pipeline.settings.units import MINUTE
+from freshrec.pipeline.updates.base import Finetune
+from freshrec.pipeline.updates.examples import TrainingData
+from freshrec.pipeline.updates.negatives import SamePeriod
 from tests.pipeline.models.planted import START, D, everyone, in_a_row, random_model, timelines_of, vector
 
 THETA = {
@@ -88,8 +89,8 @@ def test_only_the_newest_sessions_are_read() -> None:
 def test_the_memory_carries_the_state_over_window_edges_even_inside_a_session(edges) -> None:
     model, timelines = two_domains(), timelines_of(events_of(IN_TURN))
     for edge in edges:
-        lesson = Lesson(timelines, np.zeros(1, int), np.zeros(0, int), START + edge * MINUTE, False)
-        timelines = Finetune(model, np.random.default_rng(0))._remember(lesson)
+        data = TrainingData(timelines, np.zeros(1, int), np.zeros(0, int), START + edge * MINUTE, SamePeriod())
+        timelines = Finetune(model, model.settings, np.random.default_rng(0)).remember(data)
     # With the first session gone from the timeline, only the memory can know of it.
     found = scores(model, timelines.without(np.array([1, 3])), 320)[0]
     assert_close(found, plain_scores(model, IN_TURN, 320), atol=3e-3, rtol=0)
@@ -132,7 +133,7 @@ def test_new_domains_and_shared_items_are_learned_without_a_rebuild() -> None:
     domains = model.domains.add([f"shop {n}" for n in range(30)])
     users = [[{"domain": d, "item": i, "minute": i} for i in (1, 2, 3)] for d in (*domains, domains[4])]
     timelines = timelines_of(*users)
-    lesson = Lesson(timelines, np.arange(len(timelines.time)), np.zeros(0, int), START + 60 * MINUTE, False)
-    Finetune(model, np.random.default_rng(0)).learn(lesson)
+    data = TrainingData(timelines, np.arange(len(timelines.time)), np.zeros(0, int), START + 60 * MINUTE, SamePeriod())
+    Finetune(model, model.settings, np.random.default_rng(0)).learn(data, 3)
     assert model.gru_input.own.vectors.data[domains].any(1).all()
     assert model.item_domains.data[1:4].tolist() == [domains[4]] * 3

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pipeline.models.base import Targets
+from freshrec.pipeline.models.base import Targets
 from tests.pipeline.models.planted import everyone, in_a_row, random_model, timelines_of, vector
 
 HISTORIES = [(3, 1, 4, 15, 9, 2, 6, 5, 8), (7, 12)]

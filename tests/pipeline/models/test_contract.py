@@ -11,16 +11,19 @@ import pytest
 import torch
 
 from freshrec import Freshrec
-from pipeline.errors import FreshrecError
-from pipeline.evaluation.clicks import auc
-from pipeline.models import MODELS
-from pipeline.settings.units import DAY
-from pipeline.state import State
-from pipeline.store.versions import live_version
-from pipeline.timelines import Timelines
-from pipeline.updates import UPDATES
-from pipeline.users import stored_timelines
+from freshrec.pipeline.data.timelines import Timelines
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.evaluation.clicks import auc
+from freshrec.pipeline.ingestion.windows import flush_windows
+from freshrec.pipeline.models import MODELS
+from freshrec.pipeline.settings.units import DAY
+from freshrec.pipeline.store.versions import live_version
+from freshrec.pipeline.training.refresh import Refresher
+from freshrec.pipeline.training.scheduler import refresh_now
+from freshrec.pipeline.updates import UPDATES
+from freshrec.pipeline.versions.loaded import LoadedVersion
 from tests.pipeline.models.planted import DAYS, ITEMS, SMALL, START, USERS, group_of, planted_graph, planted_log
+from tests.shops import tensors_of
 
 PAIRS = [(model, update) for model in MODELS for update in UPDATES]
 FITTING = [pair for pair in PAIRS if UPDATES[pair[1]].needs <= MODELS[pair[0]].offers]
@@ -34,23 +37,24 @@ class Run:
 
     rec: Freshrec
     stopped: Freshrec
+    refresher: Refresher
 
     def __post_init__(self) -> None:
-        self.state, self.timelines = load(self.rec)
+        self.loaded, self.timelines = load(self.rec)
 
 
-def load(rec: Freshrec) -> tuple[State, Timelines]:
+def load(rec: Freshrec) -> tuple[LoadedVersion, Timelines]:
     with rec.store.read() as conn:
-        state = State.load(conn, live_version(conn), rec.settings)
-        return state, stored_timelines(conn, state, NAMES)
+        loaded = LoadedVersion.load(conn, live_version(conn), rec.settings)
+        return loaded, loaded.users.read(conn, NAMES)
 
 
 @torch.no_grad()
-def scores(state: State, timelines: Timelines, users=range(USERS + 1), items=None, how="score") -> np.ndarray:
-    model = state.model
+def scores(loaded: LoadedVersion, timelines: Timelines, users=range(USERS + 1), items=None, how="score") -> np.ndarray:
+    model = loaded.weights.model
     interests = model.encode(model.histories(timelines.latest(np.array(users), START + DAYS * DAY)))
     return getattr(model, how)(
-        interests, model.tensor(state.items.find(ITEM_NAMES) if items is None else items)
+        interests, model.tensor(loaded.vocabularies.items.find(ITEM_NAMES) if items is None else items)
     ).numpy()
 
 
@@ -67,16 +71,16 @@ def run(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
         rec.ingest(log.filter(day == DAYS - 1))
         with closing(sqlite3.connect(folder / "a.db")) as a, closing(sqlite3.connect(folder / "b.db")) as b:
             a.backup(b)
-        rec.refresh(flush=True)
+        list(refresh_now(refresher := Refresher(rec.store, rec.settings), flush_windows))
         with Freshrec(settings.replace(db=f"sqlite:///{folder}/b.db")) as stopped:
-            yield Run(rec, stopped)
+            yield Run(rec, stopped, refresher)
 
 
 def test_learns_the_planted_pattern(run: Run) -> None:
     assert [version.verdict for version in run.rec.versions()] == ["accepted"] * 3
     own = np.array([[group_of(user) == group_of(item) for item in ITEM_NAMES] for user in NAMES])
     for how in ("score", "retrieve"):
-        found = scores(run.state, run.timelines, how=how)
+        found = scores(run.loaded, run.timelines, how=how)
         assert np.mean([auc(row, labels) for row, labels in zip(found, own, strict=True)]) > 0.9
 
 
@@ -93,14 +97,14 @@ def test_recommends_within_a_domain(run: Run) -> None:
 
 
 def test_takes_a_new_user_and_a_new_item(run: Run) -> None:
-    found, groups = scores(run.state, run.timelines), np.array([group_of(name) for name in ITEM_NAMES])
+    found, groups = scores(run.loaded, run.timelines), np.array([group_of(name) for name in ITEM_NAMES])
     assert auc(found[USERS], groups == 0) > 0.8
     found -= found.mean(1, keepdims=True)
     assert auc(found[:, ITEMS], np.array([group_of(name) == 0 for name in NAMES])) > 0.8
 
 
 def test_scores_are_finite_with_no_history_and_for_padding(run: Run) -> None:
-    model = run.state.model
+    model = run.loaded.weights.model
     with torch.no_grad():
         interests = model.encode(model.histories(run.timelines.as_of(np.arange(2), START), remembers=False))
         assert model.score(interests, torch.tensor([0, 1])).isfinite().all()
@@ -108,28 +112,28 @@ def test_scores_are_finite_with_no_history_and_for_padding(run: Run) -> None:
 
 
 def test_loads_to_the_scores_that_it_had_when_saved(run: Run) -> None:
-    saved = run.rec._refresher._warm
-    np.testing.assert_array_equal(scores(run.state, run.timelines), scores(saved, run.timelines))
+    saved = run.refresher.loaded
+    np.testing.assert_array_equal(scores(run.loaded, run.timelines), scores(saved, run.timelines))
 
 
 def test_resumes_as_if_never_stopped(run: Run) -> None:
     run.stopped.refresh(flush=True)
-    state, timelines = load(run.stopped)
-    assert state.version.checkpoint.chain == run.state.version.checkpoint.chain
+    loaded, timelines = load(run.stopped)
+    assert loaded.version.checkpoint.chain == run.loaded.version.checkpoint.chain
     assert timelines.memories.to_blobs() == run.timelines.memories.to_blobs()
 
 
 def test_a_user_gets_the_same_scores_in_any_batch(run: Run) -> None:
-    together, rows = scores(run.state, run.timelines), run.state.items.find(ITEM_NAMES)
+    together, rows = scores(run.loaded, run.timelines), run.loaded.vocabularies.items.find(ITEM_NAMES)
     for users in ([3], [USERS], [USERS, 7, 3, 7]):
-        np.testing.assert_allclose(scores(run.state, run.timelines, users), together[users], atol=1e-4)
+        np.testing.assert_allclose(scores(run.loaded, run.timelines, users), together[users], atol=1e-4)
     own = np.array([[5, 9], [1, 5]])
-    found = scores(run.state, run.timelines, [3, 4], rows[own])
+    found = scores(run.loaded, run.timelines, [3, 4], rows[own])
     np.testing.assert_allclose(found, together[[[3], [4]], own], atol=1e-4)
 
 
 def test_no_shared_table_names_a_user(run: Run) -> None:
-    names = b"".join(a.tobytes() for piece in run.state.tables.pieces(snapshot=True) for a in piece.values())
+    names = b"".join(data for _, data in tensors_of(run.loaded))
     assert b'"i7"' in names
     assert b'"u7"' not in names
 

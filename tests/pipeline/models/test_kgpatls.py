@@ -7,12 +7,12 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from freshrec import Freshrec, backtest
-from pipeline.arrays import Ragged
-from pipeline.models.base import Targets
-from pipeline.models.graph import Graph
-from pipeline.state import State
-from pipeline.tables import Tables
-from pipeline.timelines import interest_dtype
+from freshrec.pipeline.data.arrays import Ragged
+from freshrec.pipeline.data.tables import Tables
+from freshrec.pipeline.data.timelines import interest_dtype
+from freshrec.pipeline.models.base import Targets
+from freshrec.pipeline.models.graph import Graph
+from freshrec.pipeline.versions.loaded import LoadedVersion
 from tests.pipeline.models.planted import (
     SMALL,
     D,
@@ -150,7 +150,7 @@ def test_the_graph_may_grow_between_refreshes(sqlite_url) -> None:
             rec.ingest(events)
             (version,) = rec.refresh(flush=True)
         with rec.store.read() as conn:
-            graph = State.load(conn, version, rec.settings).model.graph
+            graph = LoadedVersion.load(conn, version, rec.settings).weights.model.graph
     assert version.root == 1
     assert [edges_of(graph, name) for name in ("i1", "i70")] == [[(">genre", "e:1")], [(">genre", "e:2")]]
 

@@ -7,19 +7,22 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from pipeline.errors import FreshrecError
-from pipeline.ingest import ingest
-from pipeline.store.database import Store, StoreUnavailableError
-from pipeline.store.events import count_events, read_events
-from pipeline.store.schema import REVISION, REVISION_TABLE, metadata
-from pipeline.store.tasks import ORIGIN
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.ingestion.ingest import ingest
+from freshrec.pipeline.store.database import Store, StoreUnavailableError
+from freshrec.pipeline.store.events import count_events, read_events
+from freshrec.pipeline.store.schema import REVISION, REVISION_TABLE, metadata
+from freshrec.pipeline.store.tasks import ORIGIN
 from tests.streams import at
 
 ROOT = Path(__file__).parents[3]
 COUNT = """
 import sys
-from pipeline.store import events, rejects, sources, tasks
-from pipeline.store.database import Store
+from freshrec.pipeline.store import events
+from freshrec.pipeline.store import rejects
+from freshrec.pipeline.store import senders
+from freshrec.pipeline.store import tasks
+from freshrec.pipeline.store.database import Store
 with Store(sys.argv[1]).read() as conn:
     print(events.count_events(conn), *sorted({"alembic", "polars", "numpy", "torch"} & set(sys.modules)))
 """

@@ -1,14 +1,14 @@
 import polars as pl
 import sqlalchemy as sa
 
-from pipeline.ingest import Counts, ingest
-from pipeline.settings.units import HOUR, wall_clock
-from pipeline.store import catalogue, events, rejects, tasks
-from pipeline.store.dialects import among, bulk_insert, insert_new, read_frame
-from pipeline.store.erasure import erase_user
-from pipeline.store.schema import metadata
-from pipeline.store.tasks import ORIGIN, Frontier
-from pipeline.windows import cut_tasks
+from freshrec.pipeline.ingestion.ingest import Counts, ingest
+from freshrec.pipeline.ingestion.windows import cut_tasks
+from freshrec.pipeline.settings.units import HOUR, wall_clock
+from freshrec.pipeline.store import catalogue, events, rejects, tasks
+from freshrec.pipeline.store.dialects import among, bulk_insert, insert_new, read_frame
+from freshrec.pipeline.store.erasure import erase_user
+from freshrec.pipeline.store.schema import metadata
+from freshrec.pipeline.store.tasks import ORIGIN, Cutoff
 from tests.streams import T0, at, batch, stored, triples
 
 AWKWARD = ["\ufeffa", "", " a ", '"', "a,b", "a\r\nb\r", "\\.", "\\N", "NULL", "007", "%s :x ?", "é😀", "'", "#"]
@@ -32,14 +32,14 @@ def test_any_text_bytes_and_numbers_come_back_exactly(store):
         assert (len(nothing), nothing.schema) == (0, frame.schema)
 
 
-def test_events_are_read_by_frontier_batch_user_and_time(store):
+def test_events_are_read_by_cutoff_batch_user_and_time(store):
     ingest(store, batch(("a", "x", 10), ("a", "y", HOUR), ("b", "x", HOUR + 1)))
     ingest(store, batch(("a", "late", 5), ("b", "y", 2 * HOUR)))
-    first = Frontier(T0 + HOUR, 1)
+    first = Cutoff(T0 + HOUR, 1)
     with store.read() as conn:
         assert triples(events.read_events(conn, ORIGIN, first)) == [("a", "x", 10)]
         assert events.read_events(conn, ORIGIN, ORIGIN).is_empty()
-        second = events.read_events(conn, first, Frontier(T0 + HOUR + 1, 2))
+        second = events.read_events(conn, first, Cutoff(T0 + HOUR + 1, 2))
         assert triples(second) == [("a", "late", 5), ("a", "y", HOUR)]
         assert triples(events.read_batches(conn, 1)) == [("a", "late", 5), ("b", "y", 2 * HOUR)]
         assert events.user_events(conn, "a", 2)["item_id"].to_list() == ["x", "y"]
@@ -53,7 +53,7 @@ def test_retention_keeps_what_is_not_learned_and_refuses_a_redelivery(store):
     ingest(store, at(1, 2, HOUR))
     ingest(store, at(3))
     with store.write() as conn:
-        assert events.delete_before(conn, T0 + 9 * HOUR, Frontier(T0 + HOUR, 1)) == 2
+        assert events.delete_before(conn, T0 + 9 * HOUR, Cutoff(T0 + HOUR, 1)) == 2
         assert events.count_events(conn) == 2
     assert ingest(store, at(1, 2, HOUR)) == Counts(duplicates=1, rejected=2)
     assert [time for *_, time in stored(store)] == [3, HOUR]

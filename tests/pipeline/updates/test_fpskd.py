@@ -8,15 +8,16 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pipeline.settings.units import DAY
-from pipeline.updates.examples import Examples, Lesson
-from pipeline.updates.fpskd import Fpskd
+from freshrec.pipeline.settings.units import DAY
+from freshrec.pipeline.updates.examples import Examples, TrainingData
+from freshrec.pipeline.updates.fpskd import Fpskd
+from freshrec.pipeline.updates.negatives import SamePeriod
 from tests.pipeline.models.planted import START, random_model, timelines_of
 
 USERS = 40
 
 
-def lesson() -> Lesson:
+def training_data() -> TrainingData:
     """Each user has three old events, the last of them an exemplar, and two new ones."""
     rng = np.random.default_rng(1)
     users = [
@@ -28,7 +29,9 @@ def lesson() -> Lesson:
     ]
     timelines, place = timelines_of(*users), np.arange(5 * USERS) % 5
     past = np.flatnonzero(place == 2)
-    return Lesson(timelines, np.flatnonzero(place > 2), past[~timelines.held_out(past)], START + DAY, False)
+    return TrainingData(
+        timelines, np.flatnonzero(place > 2), past[~timelines.held_out(past)], START + DAY, SamePeriod()
+    )
 
 
 def prepared(name: str = "comirec-sa", **changes) -> Fpskd:
@@ -36,40 +39,40 @@ def prepared(name: str = "comirec-sa", **changes) -> Fpskd:
     if name == "kgpatls":
         model.has_ratings.fill_(True)
         model.least_liked.fill_(3)
-    method = Fpskd(model, np.random.default_rng(0))
-    method.prepare(lesson())
+    method = Fpskd(model, model.settings, np.random.default_rng(0))
+    method.prepare(training_data())
     return method
 
 
 @torch.no_grad()
-def plain_chances(model, position: int, item: int, rivals) -> torch.Tensor:
-    interests = model.encode(model.histories(lesson().timelines.at(np.array([position]))))
+def plain_chances(model, position: int, item: int, negatives) -> torch.Tensor:
+    interests = model.encode(model.histories(training_data().timelines.at(np.array([position]))))
     if model.settings.model == "kgpatls":
         return model.logits(interests, torch.tensor([item]))[0, 0].sigmoid()
     own = model.score(interests, torch.tensor([item]))[0].exp()
-    return own / (own + model.score(interests, rivals).exp().mean())
+    return own / (own + model.score(interests, negatives).exp().mean())
 
 
-def by_distance(method: Fpskd, rivals) -> list[int]:
-    given, distance = lesson(), {}
+def by_distance(method: Fpskd, negatives) -> list[int]:
+    given, distance = training_data(), {}
     for position in given.past:
         event = given.timelines.events.values[position]
         label = float(event["rating"] >= 3) if method.settings.model == "kgpatls" else 1
-        distance[position] = abs(label - plain_chances(method.model, position, int(event["item"]), rivals)[-1])
+        distance[position] = abs(label - plain_chances(method.model, position, int(event["item"]), negatives)[-1])
     return sorted(distance, key=distance.get)
 
 
 @pytest.mark.parametrize("name", ["comirec-sa", "kgpatls", "cdhrm"])
 def test_replays_the_best_and_the_worst_predicted_and_distils_the_best(name) -> None:
     method = prepared(name)
-    ranked = by_distance(method, method.teacher.rivals)
-    assert method.replay(lesson()).tolist() == sorted(ranked[:5] + ranked[-5:])
+    ranked = by_distance(method, method.teacher.negatives)
+    assert method.replay(training_data()).tolist() == sorted(ranked[:5] + ranked[-5:])
     assert method.teacher.positions.tolist() == sorted(ranked[:5])
 
 
 def test_the_papers_variants() -> None:
     whole = prepared()
-    ranked = by_distance(whole, whole.teacher.rivals)
+    ranked = by_distance(whole, whole.teacher.negatives)
     sampling, accurate, inaccurate = (prepared(distillation=0), prepared(accurate_share=1), prepared(accurate_share=0))
     assert sampling.chosen.tolist() == whole.chosen.tolist()
     assert accurate.chosen.tolist() == accurate.teacher.positions.tolist() == sorted(ranked[:10])
@@ -78,12 +81,12 @@ def test_the_papers_variants() -> None:
 
 
 def test_no_more_than_half_of_the_pool_is_replayed() -> None:
-    assert len(prepared(stride=1).chosen) == len(lesson().past) // 2
+    assert len(prepared(stride=1).chosen) == len(training_data().past) // 2
 
 
 def test_an_empty_pool_is_plain_fine_tuning() -> None:
-    method = Fpskd(random_model("comirec-sa"), np.random.default_rng(0))
-    method.learn(replace(lesson(), past=np.zeros(0, np.int64)))
+    method = Fpskd(model := random_model("comirec-sa"), model.settings, np.random.default_rng(0))
+    method.learn(replace(training_data(), past=np.zeros(0, np.int64)), 3)
     assert (len(method.chosen), method.teacher) == (0, None)
 
 
@@ -91,22 +94,24 @@ def test_the_weight_follows_old_items_and_exemplars() -> None:
     method = prepared()
     method.model.items.squares.write(np.arange(1, 6), 0)
     method.chosen = method.chosen[:4]
-    assert method.distillation_weight(lesson()) == pytest.approx(0.8 * math.sqrt(15 / 20 * 4 / 10))
+    assert method.distillation_weight(training_data()) == pytest.approx(0.8 * math.sqrt(15 / 20 * 4 / 10))
 
 
 @pytest.mark.parametrize("name", ["comirec-sa", "kgpatls"])
 @torch.no_grad()
 def test_the_loss_adds_cross_entropy_against_the_previous_model(name) -> None:
-    method, previous, given = prepared(name), prepared(name).model, lesson()
+    method, previous, given = prepared(name), prepared(name).model, training_data()
     model, teacher, wanted = method.model, method.teacher, 0
     model.items.vectors.data *= 0.5
     for position, items, weights in zip(teacher.positions, teacher.items, teacher.weights, strict=True):
         assert weights.tolist() == [1, 0, 0, 0] * 2  # The new events that follow an exemplar are not distilled.
         for item in items[weights > 0].tolist():
-            p, q = (plain_chances(one, position, item, teacher.rivals) for one in (previous, model))
+            p, q = (plain_chances(one, position, item, teacher.negatives) for one in (previous, model))
             wanted -= (p * q.log() + (1 - p) * (1 - q).log()).sum()
     positions = method.chosen[::-1].copy()
-    batch = Examples(model, given, method.chosen).batch(given.timelines.at(positions), positions, np.arange(1, 9), True)
+    batch = Examples(model, given, method.chosen, method.settings).batch(
+        given.timelines.at(positions), positions, np.arange(1, 9), True
+    )
     plain = method.task_loss(model.encode(batch.histories), batch)
     assert_close(method.loss(batch), plain + method.weight * wanted)
     assert_close(method.loss(replace(batch, replayed=False)), plain)

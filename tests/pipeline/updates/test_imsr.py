@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from freshrec import Freshrec, Shop, simulate
-from pipeline.models.base import Interests
-from pipeline.settings.units import DAY, SECOND
-from pipeline.store.memories import read_memories
-from pipeline.updates import base, imsr
-from pipeline.updates.examples import Examples
+from freshrec.pipeline.models.base import Interests
+from freshrec.pipeline.settings.units import DAY, SECOND
+from freshrec.pipeline.store.memories import read_memories
+from freshrec.pipeline.updates import base, imsr
+from freshrec.pipeline.updates.examples import Examples
 from tests.shops import ids, learn_shop, shop
 
 START = Shop().start
@@ -23,10 +23,10 @@ def planted(request, tmp_path_factory):
     """A store that has learned the week in which some users gained an interest, and who was detected in it."""
     made, detected, detect = simulate(SHOP), set(), imsr.Imsr.detect
 
-    def spy(self, lesson):
-        users = detect(self, lesson)
-        if lesson.end > PLANTED:
-            detected.update(lesson.timelines.users[user] for user in users)
+    def spy(self, data):
+        users = detect(self, data)
+        if data.end > PLANTED:
+            detected.update(data.timelines.users[user] for user in users)
         return users
 
     url = f"sqlite:///{tmp_path_factory.mktemp('imsr')}/store.db"

@@ -1,0 +1,209 @@
+"""The Python API. Its lazy imports keep torch and polars out of the methods that do not need them."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from functools import cached_property
+from itertools import batched
+from pathlib import Path
+from typing import Any, Self
+
+lazy from sqlalchemy import Connection
+
+from freshrec.arguments import as_duration, as_id, as_ids, as_moment, as_request
+from freshrec.pipeline.progress import track
+from freshrec.pipeline.settings import Settings, load_settings
+from freshrec.pipeline.store import events, rejects, tasks, versions
+from freshrec.pipeline.store.database import Store
+from freshrec.pipeline.store.versions import Version
+from freshrec.pipeline.training import operations
+from freshrec.pipeline.training.status import Status, read_status
+lazy from freshrec.export import export
+lazy from freshrec.inputs import Input, event_chunks, graph_chunks, growing, item_chunks, read_ahead
+lazy from freshrec.pipeline.ingestion.ingest import Counts, ingest, ingest_all
+lazy from freshrec.pipeline.ingestion.loading import Loaded, load_table
+lazy from freshrec.pipeline.ingestion.windows import close_windows, flush_windows
+lazy from freshrec.pipeline.serving.interests import Interest
+lazy from freshrec.pipeline.serving.recommend import Item, Recommendation
+lazy from freshrec.pipeline.serving.view import View
+lazy from freshrec.pipeline.store.catalogue import upsert_graph, upsert_items
+lazy from freshrec.pipeline.training.refresh import Refresher
+lazy from freshrec.pipeline.training.replay import Plan, plan_replay, replay
+lazy from freshrec.pipeline.training.scheduler import refresh_now, retrain
+lazy from freshrec.pipeline.versions.recipes import check_graph, settle_recipe
+
+_USERS_AT_ONCE = 2048
+type When = str | datetime | None
+
+
+class Freshrec:
+    """A store and what is done with it. Settings come from the keywords, `FRESHREC_*` or the config file."""
+
+    def __init__(self, db: str | Settings | None = None, *, config: str | Path | None = None, **settings: Any) -> None:
+        self.settings = db.replace(**settings) if isinstance(db, Settings) else load_settings(config, db=db, **settings)
+        self.store = Store(self.settings.db.get_secret_value())
+        self._answering = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.store.close()
+
+    def ingest(self, *sources: Input, until: When = None, types: Counter[str] | None = None) -> Counts:
+        """Store events from files, tables or lists of records. A list counts as live traffic, not as a log.
+
+        `types`, if given, is filled with how many events of each type were read.
+        """
+        chunks = event_chunks(sources, self.settings, as_moment(until), types)
+        if all(isinstance(source, list | tuple) for source in sources):
+            return sum((ingest(self.store, chunk) for chunk in chunks), Counts())
+        return ingest_all(self.store, track(read_ahead(growing(chunks)), "Ingesting"))
+
+    def items(self, source: Input) -> Loaded:
+        """Add to the catalogue, or update the columns that the source has. It takes effect at once."""
+        return load_table(self.store, item_chunks(source, self.settings), upsert_items)
+
+    def graph(self, source: Input) -> Loaded:
+        """Add (head, relation, tail) triples to the knowledge graph. The next refresh reads them."""
+        return load_table(self.store, graph_chunks(source, self.settings), upsert_graph)
+
+    def replay(
+        self,
+        *sources: Input,
+        window: str | timedelta | None = None,
+        last: int = 8,
+        until: When = None,
+        on_step: Callable[[Counts | Plan | Version], None] = lambda _: None,
+    ) -> list[Version]:
+        """Ingest, train a base, then learn the last windows one by one. Run again, it resumes."""
+        length, made = as_duration(window), []
+        with self.store.read() as conn:
+            check_graph(conn, settle_recipe(conn, self.settings))
+        on_step(self.ingest(*sources, until=until))
+        with self.store.read() as conn:
+            plan = plan_replay(conn, length, last, as_moment(until))
+        on_step(plan)
+        for version in replay(Refresher(self.store, self.settings.model_copy(update={"window": plan.length})), plan):
+            on_step(version)
+            made.append(version)
+        return made
+
+    def refresh(self, *, flush: bool = False) -> list[Version]:
+        """Learn the windows that have closed. `flush` closes the open ones first."""
+        return list(refresh_now(self._refresher, flush_windows if flush else close_windows))
+
+    def retrain(self) -> Version:
+        """Rebuild from all stored events while the live version serves."""
+        return retrain(self._refresher)
+
+    def recommend(self, user: object, k: int = 20, **options: Any) -> Recommendation:
+        """A list for one user. docs/serving.md describes the options, which every method that makes lists takes."""
+        return next(self.recommend_many([user], k, **options))
+
+    def recommend_many(self, users: Iterable[object], k: int = 20, **options: Any) -> Iterator[Recommendation]:
+        """A list for each user, in order, many times faster than one call each."""
+        request = as_request(options | {"k": k})
+        for batch in batched(as_ids(users), _USERS_AT_ONCE, strict=False):
+            with self._viewing() as (conn, view):
+                timelines = view.timelines(conn, list(dict.fromkeys(batch)))
+                answers = {answer.user_id: answer for answer in view.recommend(request, timelines)}
+            yield from (answers[user] for user in batch)
+
+    def recommend_session(self, items: Sequence[object], k: int = 20, **options: Any) -> Recommendation:
+        """For an anonymous visitor who has just seen these items, oldest first."""
+        with self._viewing() as (_, view):
+            return view.recommend_to_visitor(as_request(options | {"k": k}, items=items))
+
+    def similar(self, item: object, k: int = 20, **options: Any) -> list[Item]:
+        with self._viewing() as (_, view):
+            return view.recommend_to_visitor(as_request(options | {"k": k}, "similar", [item])).items
+
+    def interests(self, user: object) -> list[Interest]:
+        with self._viewing() as (conn, view):
+            return view.interests(view.timelines(conn, [as_id(user)]))
+
+    def export(self, path: str | Path, what: str = "lists", k: int = 20, **options: Any) -> int:
+        """Write `lists`, `items` or `interests` to a Parquet or CSV file, and count the rows."""
+        with self._viewing() as (conn, view):
+            return export(conn, view, Path(path), what, as_request(options | {"k": k}))
+
+    def titles(self, items: list[str]) -> list[str | None]:
+        with self._viewing() as (_, view):
+            return view.catalogue.titles(items)
+
+    def history(self, user: object, limit: int | None = None) -> list[dict[str, Any]]:
+        """A user's newest events, oldest first. Timestamps are microseconds."""
+        with self.store.read() as conn:
+            return events.user_events(conn, as_id(user), limit).to_dicts()
+
+    def status(self) -> Status:
+        with self.store.read() as conn:
+            return read_status(conn, self.settings)
+
+    def versions(self) -> list[Version]:
+        with self.store.read() as conn:
+            return versions.list_versions(conn)
+
+    def tasks(self) -> list[tasks.Task]:
+        """Those that wait, and those set aside."""
+        with self.store.read() as conn:
+            live = versions.live_version(conn)
+            found = {*tasks.tasks_set_aside(conn), *tasks.tasks_after(conn, live.last_task if live else 0)}
+        return sorted(found, key=lambda task: task.id)
+
+    def rejects(self, limit: int | None = 100) -> list[rejects.Reject]:
+        with self.store.read() as conn:
+            return rejects.list_rejects(conn, limit)
+
+    def promote(self, number: int) -> Version:
+        with self.store.write() as conn:
+            return operations.promote(conn, number)
+
+    def rollback(self, to: int | None = None) -> Version:
+        with self.store.write() as conn:
+            return operations.rollback(conn, to)
+
+    def release(self) -> None:
+        with self.store.write() as conn:
+            operations.release(conn)
+
+    def forget(self, user: object) -> int:
+        with self.store.write() as conn:
+            return operations.forget(conn, as_id(user))
+
+    def exclude(self, user: object = None, start: When = None, until: When = None) -> None:
+        """Leave a user, a time range or both out of learning. `retrain` removes what was already learned."""
+        with self.store.write() as conn:
+            operations.exclude(conn, None if user is None else as_id(user), as_moment(start), as_moment(until))
+
+    def clear_exclusions(self) -> None:
+        with self.store.write() as conn:
+            operations.include_all(conn)
+
+    def set_aside(self, task_ids: list[int]) -> None:
+        with self.store.write() as conn:
+            operations.set_aside(conn, task_ids)
+
+    def restore(self, task_ids: list[int]) -> None:
+        with self.store.write() as conn:
+            operations.restore(conn, task_ids)
+
+    @cached_property
+    def _refresher(self) -> Refresher:
+        return Refresher(self.store, self.settings)
+
+    @cached_property
+    def _view(self) -> View:
+        return View(self.settings)
+
+    @contextmanager
+    def _viewing(self) -> Iterator[tuple[Connection, View]]:
+        with self._answering, self.store.read() as conn:
+            self._view.sync(conn)
+            yield conn, self._view

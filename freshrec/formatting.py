@@ -1,0 +1,17 @@
+"""Numbers and times as text for people, on the command line and in pages alike."""
+
+from freshrec.pipeline.settings.units import SECOND, format_moment
+
+
+def cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def when(micros: int | None) -> str:
+    return (
+        ""
+        if micros is None
+        else format_moment(micros // SECOND * SECOND)[:-1].replace("T", " ").removesuffix(" 00:00:00")
+    )

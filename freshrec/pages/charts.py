@@ -1,0 +1,132 @@
+"""Where the marks of a chart go. `templates/charts.html` draws them, as SVG that needs no script."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from freshrec.pipeline.settings.units import DAY, HOUR, MINUTE, format_moment
+
+_MOST_TIME_TICKS = 6
+_STEPS = [MINUTE, 10 * MINUTE, *(n * HOUR for n in (1, 3, 12)), *(n * DAY for n in (1, 2, 7, 14, 30, 91, 365))]
+_LANE = 34
+_LINE_OF_TEXT = 13
+
+type Tick = tuple[float, str]
+type Scale = Callable[[float], float]
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    tip: str
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    style: str
+    """A class of the style sheet: `c0` to `c5` for a recipe, `b0` to `b3` for a baseline."""
+    points: list[Point]
+    line: list[Point]
+    label: Point | None = None
+
+
+@dataclass(frozen=True)
+class Chart:
+    width: int = 520
+    height: int = 240
+    left: int = 48
+    right: int = 480
+    top: int = 12
+    x_ticks: list[Tick] = field(default_factory=list)
+    y_ticks: list[Tick] = field(default_factory=list)
+    series: list[Series] = field(default_factory=list)
+
+    @property
+    def bottom(self) -> int:
+        return self.height - 28
+
+
+def over_time(times: Sequence[int], lines: Mapping[tuple[str, str], Sequence[float | None]]) -> Chart:
+    """A line for each (name, style), with a value or None at each of the ascending times."""
+    chart = Chart()
+    x = _scale(times[0], times[-1], chart.left + 14, chart.right)
+    y = _value_axis(chart, [value for values in lines.values() for value in values if value is not None])
+    chart.x_ticks.extend(_time_ticks(times[:: -(-len(times) // _MOST_TIME_TICKS)], x))
+    for (name, style), values in lines.items():
+        points = [
+            Point(x(time), y(value), f"{name}: {value:.4f}")
+            for time, value in zip(times, values, strict=True)
+            if value is not None
+        ]
+        chart.series.append(Series(name, style, points, points))
+    return chart
+
+
+def against_cost(marks: Mapping[tuple[str, str], tuple[float | None, float]]) -> Chart:
+    """A dot for each (seconds, quality), and a level line for each that has no cost."""
+    chart = Chart(right=370)
+    ticks = _round_ticks(max((cost for cost, _ in marks.values() if cost), default=1))
+    x = _scale(0, ticks[-1], chart.left, chart.right)
+    y = _value_axis(chart, [quality for _, quality in marks.values()])
+    chart.x_ticks.extend((x(tick), f"{tick:g} s") for tick in ticks)
+    free = -math.inf
+    for (name, style), (cost, quality) in sorted(marks.items(), key=lambda mark: -mark[1][1]):
+        free = max(y(quality), free + _LINE_OF_TEXT)
+        label, tip = Point(chart.right + 8, free, name), f"{name}: {quality:.4f}"
+        if cost is None:
+            level = [Point(end, y(quality), tip) for end in (chart.left, chart.right)]
+            chart.series.append(Series(name, style, [], level, label))
+        else:
+            chart.series.append(Series(name, style, [Point(x(cost), y(quality), tip)], [], label))
+    return chart
+
+
+@dataclass(frozen=True)
+class Lane:
+    name: str
+    style: str
+    since: int | None
+    events: list[tuple[int, str]]
+
+
+def in_lanes(lanes: Sequence[Lane], end: int) -> Chart:
+    """For each lane a bar from its `since` to the end, and a dot for each of its events."""
+    chart = Chart(width=1080, height=_LANE * len(lanes) + 40, left=220, right=1040)
+    times = [end, *(time for lane in lanes for time, _ in lane.events), *(one.since or end for one in lanes)]
+    first, last = min(times), max(times)
+    x = _scale(first, last, chart.left + 10, chart.right)
+    step = next((s for s in _STEPS if last - first <= 8 * s), max(1, (last - first) // 8))
+    chart.x_ticks.extend(_time_ticks(range(-(-first // step) * step, last + 1, step) or [first], x))
+    for place, lane in enumerate(lanes):
+        y = chart.top + _LANE * (place + 0.5)
+        chart.y_ticks.append((y, lane.name))
+        bar = [] if lane.since is None else [Point(x(time), y, "") for time in (lane.since, last)]
+        dots = [Point(x(time), y, tip) for time, tip in lane.events]
+        chart.series.append(Series(lane.name, f"{lane.style} lane", dots, bar))
+    return chart
+
+
+def _scale(low: float, high: float, start: float, end: float) -> Scale:
+    return lambda value: round(start + (end - start) * ((value - low) / (high - low) if high > low else 0.5), 1)
+
+
+def _value_axis(chart: Chart, values: Sequence[float]) -> Scale:
+    """From zero, so that a gap looks as large as it is."""
+    ticks = _round_ticks(max(values, default=0) or 1)
+    y = _scale(0, ticks[-1], chart.bottom, chart.top)
+    chart.y_ticks.extend((y(tick), f"{tick:g}") for tick in ticks)
+    return y
+
+
+def _round_ticks(high: float) -> list[float]:
+    unit = 10.0 ** math.floor(math.log10(high / 5))
+    step = next(unit * n for n in (1, 2, 5, 10, 20) if high <= 5 * unit * n)
+    return [step * n for n in range(math.ceil(high / step) + 1)]
+
+
+def _time_ticks(times: Sequence[int], x: Scale) -> list[Tick]:
+    daily = all(later - earlier >= DAY for earlier, later in pairwise(times))
+    return [(x(time), format_moment(time)[slice(10) if daily else slice(5, 16)].replace("T", " ")) for time in times]

@@ -1,0 +1,119 @@
+"""Versions' records and checkpoints, from format 1 to 2. Tensors are sorted into parts; their values do not change."""
+
+import hashlib
+import json
+from compression import zstd
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+import safetensors.numpy
+import sqlalchemy as sa
+from numpy.typing import NDArray
+
+_versions = sa.table("versions", sa.column("number"), sa.column("record", sa.JSON))
+_chunks = sa.table("chunks", sa.column("version"), sa.column("position"), sa.column("data", sa.LargeBinary))
+
+_SOURCES = ["trending", "covisits", "history"]
+_GROUPS = {
+    "trend": f"prior {' '.join(f'lift_{n}' for n in range(1, 10))} count age idle",
+    "covisits": "after near near_newest near_in_time",
+    "history": "count_1h count_7d count_45d count_365d count",
+    "model": "score vector_length cosine_last cosine_best interest_1 interest_2 interest_3 interest_4 "
+    "taste_short taste_medium taste_long",
+    "likeness": "prior_gap count_gap age_gap count_gap_to_last same_domain usual_prior usual_count usual_age",
+    "activity": "idle events events_30m events_30d",
+}
+_FEATURES = [f"{group}.{name}" for group, names in _GROUPS.items() for name in names.split()]
+
+type Piece = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class KeptVersion:
+    record: dict[str, Any]
+    items: pl.DataFrame
+    """Each item `row`, with its `item_id` and the version that last freed it, `freed_at`."""
+
+
+@dataclass(frozen=True)
+class _Link:
+    """One version's chunks, after their conversion."""
+
+    checksum: str
+    size: int
+    names: list[pl.DataFrame]
+    freed: list[pl.DataFrame]
+
+
+def convert(conn: sa.Connection) -> list[KeptVersion]:
+    """Convert every version, and return the sound ones, oldest first. A damaged one stays damaged."""
+    records = list(conn.scalars(sa.select(_versions.c.record).order_by(_versions.c.number)))
+    checksums = {number: checksum for record in records for number, checksum in record["checkpoint"]["chain"]}
+    links = {number: link for number in checksums if (link := _convert_link(conn, number, checksums[number]))}
+    kept = []
+    for record in records:
+        checkpoint, numbers = record["checkpoint"], [number for number, _ in record["checkpoint"]["chain"]]
+        checkpoint["chain"] = [(n, links[n].checksum if n in links else checksums[n]) for n in numbers]
+        if links.keys() >= set(numbers):
+            chain = [links[number] for number in numbers]
+            sizes = [link.size for link in chain]
+            checkpoint |= {"size": sizes[-1], "snapshot_size": sizes[0], "deltas_size": sum(sizes[1:])}
+            kept.append(KeptVersion(record, _items(chain)))
+        checkpoint["format"] = 2
+        record |= {"format": 2, "settings_format": 1}
+        conn.execute(sa.update(_versions).where(_versions.c.number == record["number"]).values(record=record))
+    return kept
+
+
+def _convert_link(conn: sa.Connection, number: int, checksum: str) -> _Link | None:
+    """Rewrite one version's chunks, one at a time. Chunks that fail their checksum are left as they are."""
+    positions = conn.scalars(sa.select(_chunks.c.position).where(_chunks.c.version == number)).all()
+    places = [(_chunks.c.version == number) & (_chunks.c.position == position) for position in sorted(positions)]
+
+    def read(place: sa.ColumnElement[bool]) -> bytes:
+        return bytes(conn.execute(sa.select(_chunks.c.data).where(place)).scalar_one())
+
+    if _checksum([hashlib.sha256(read(place)).digest() for place in places]) != checksum:
+        return None
+    digests, size, names, freed = [], 0, [], []
+    for place in places:
+        piece = safetensors.numpy.load(zstd.decompress(read(place)))
+        if "names/items" in piece:
+            rows, ids = json.loads(piece["names/items"].tobytes())
+            names.append(pl.DataFrame({"row": rows, "item_id": ids}, {"row": pl.Int32, "item_id": pl.String}))
+        if "rows/items.freed_at" in piece:
+            freed.append(
+                pl.DataFrame({"row": piece["rows/items.freed_at"], "freed_at": piece["values/items.freed_at"]})
+            )
+        data = zstd.compress(safetensors.numpy.save(_converted(piece)), level=1)
+        conn.execute(sa.update(_chunks).where(place).values(data=data))
+        digests.append(hashlib.sha256(data).digest())
+        size += len(data)
+    return _Link(_checksum(digests), size, names, freed)
+
+
+def _converted(piece: Piece) -> Piece:
+    if "whole/blend.linear" in piece:  # The piece that has all the small arrays.
+        named = {"whole/blend.features": _FEATURES, "whole/retrieval.sources": _SOURCES}
+        piece |= {key: np.frombuffer(json.dumps(names).encode(), np.uint8) for key, names in named.items()}
+        piece.setdefault("whole/index.centres", np.zeros((0, 0), np.float16))
+    return {f"{_part(key)}/{key.replace('whole/weights.', 'whole/model.')}": array for key, array in piece.items()}
+
+
+def _part(key: str) -> str:
+    name = key.partition("/")[2]
+    if name in ("items", "domains", "items.freed_at"):
+        return "vocabularies"
+    return "signals" if name.startswith(("trend.", "covisits.", "signals.")) else "weights"
+
+
+def _items(chain: list[_Link]) -> pl.DataFrame:
+    names = pl.concat(frame for link in chain for frame in link.names).unique("row", keep="last")
+    freed = pl.concat(frame for link in chain for frame in link.freed).unique("row", keep="last")
+    return names.join(freed, "row", "left").with_columns(pl.col("freed_at").fill_null(0))
+
+
+def _checksum(digests: list[bytes]) -> str:
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:32]

@@ -1,0 +1,1 @@
+"""Recipes and baselines side by side on a log, and the verdict."""

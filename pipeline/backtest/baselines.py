@@ -1,0 +1,136 @@
+"""What a recommender has to beat. These count from the raw log, and share no state with any version."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from freshrec.pipeline.data.arrays import Array, distinct, rank_in_run, spans, top
+from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries, Timelines
+from freshrec.pipeline.evaluation.metrics import K
+from freshrec.pipeline.evaluation.scoring import QuerySet, Window
+
+_QUERIES_AT_ONCE = 128
+_KNN_HISTORY = 50
+_KNN_PAIRS = 600_000_000
+
+type Scorer = Callable[[Queries, int], sparse.csr_array | None]
+"""Personal scores for queries as of a moment. Items without one follow in the order of their count."""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    half_life: float
+    """Of the counts, in microseconds."""
+    scorer: Scorer | None = None
+
+
+class Baselines:
+    def __init__(self, timelines: Timelines, items: int, exclude_seen: bool) -> None:
+        self.timelines, self.items, self.exclude_seen = timelines, items, exclude_seen
+        liked = np.flatnonzero(timelines.weight > 0)
+        self._by_time = liked[np.argsort(timelines.time[liked], kind="stable")]
+        self._times = timelines.time[self._by_time]
+        self._counts: dict[float, tuple[int, Array]] = {}
+        self._cosines: tuple[int, sparse.csr_array] | None = None
+
+    def standard(self, length: int) -> dict[str, Baseline]:
+        """The built-in baselines, for windows of this length."""
+        own = {} if self.exclude_seen else {"own history": Baseline(length / 2, partial(self.own, 16 * length))}
+        return {
+            "popular": Baseline(np.inf),
+            "trending": Baseline(length / 2),
+            **own,
+            "item kNN": Baseline(length / 2, self.neighbours),
+            "item kNN x trend": Baseline(length / 2, partial(self.trending_neighbours, length / 2)),
+        }
+
+    def lists(self, baseline: Baseline, window: Window, query_set: QuerySet) -> Array:
+        """[Q, K]. Counts are as of the last twelfth of the window, and similarities as of its start."""
+        self._start, edges = window.start, window.edges
+        lists = np.zeros((len(query_set.queries), K), np.int64)
+        slices = np.searchsorted(edges, query_set.moments, side="right") - 1
+        for number in np.unique(slices):
+            moment, places = int(edges[number]), np.flatnonzero(slices == number)
+            counts = self.counts(moment, baseline.half_life)
+            ranking = np.argsort(-counts, kind="stable")[: (counts > 0).sum()]
+            for part in np.array_split(places, -(-len(places) // _QUERIES_AT_ONCE)):
+                queries = query_set.queries[part]
+                lists[part] = self._best(
+                    baseline.scorer(queries, moment) if baseline.scorer else None, ranking, queries
+                )
+        return lists
+
+    def counts(self, moment: int, half_life: float) -> Array:
+        since, counts = self._counts.get(half_life, (moment + 1, np.zeros(0)))
+        if since > moment:
+            since, counts = int(self._times[0]), np.zeros(self.items)
+        first, last = np.searchsorted(self._times, [since, moment])
+        positions = self._by_time[first:last]
+        weights = self.timelines.weight[positions] * np.exp2(
+            np.maximum((self._times[first:last] - moment) / half_life, -900)
+        )
+        decayed: Array = counts * 2 ** min(0, (since - moment) / half_life)
+        decayed += np.bincount(self.timelines.item[positions], weights, self.items)
+        self._counts[half_life] = moment, decayed
+        return decayed
+
+    def own(self, half_life: float, queries: Queries, moment: int) -> sparse.csr_array:
+        row, positions = self._history(queries, KEPT_ITEMS)
+        decay = np.exp2(np.maximum((self.timelines.time[positions] - queries.now[row]) / half_life, -900))
+        return self._matrix(self.timelines.weight[positions] * decay, row, positions, len(queries))
+
+    def neighbours(self, queries: Queries, moment: int) -> sparse.csr_array:
+        row, positions = self._history(queries, _KNN_HISTORY)
+        weights = 0.8 ** (queries.stop[row] - 1 - positions) * (self.timelines.weight[positions] > 0)
+        return self._matrix(weights.astype(np.float32), row, positions, len(queries)) @ self._cosine()
+
+    def trending_neighbours(self, half_life: float, queries: Queries, moment: int) -> sparse.csr_array:
+        scores = self.neighbours(queries, moment)
+        scores.data = scores.data * np.sqrt(self.counts(moment, half_life))[scores.indices]
+        return scores
+
+    def _cosine(self) -> sparse.csr_array:
+        if self._cosines is None or self._cosines[0] != self._start:
+            # Each user's newest events alone. On the benchmark logs, older ones make the baseline no better.
+            positions = np.sort(self._by_time[: np.searchsorted(self._times, self._start)])[::-1]
+            positions = self._affordable(positions[rank_in_run(self.timelines.owner[positions]) < _KNN_HISTORY])
+            ones = np.ones(len(positions), np.float32)
+            pairs = self._matrix(ones, self.timelines.owner[positions], positions, len(self.timelines.users))
+            pairs.data[:] = 1
+            pairs.data /= np.sqrt(np.bincount(pairs.indices), dtype=np.float32)[pairs.indices]
+            self._cosines = self._start, pairs.T.tocsr() @ pairs
+        return self._cosines[1]
+
+    def _affordable(self, positions: Array) -> Array:
+        """The newest events whose pairs fit in memory, which is all of them up to several million."""
+        positions = positions[np.argsort(self.timelines.time[positions], kind="stable")]
+        while np.square(np.bincount(self.timelines.owner[positions]), dtype=float).sum() > _KNN_PAIRS:
+            positions = positions[len(positions) // 5 :]
+        return positions
+
+    def _history(self, queries: Queries, limit: int) -> tuple[Array, Array]:
+        lengths = np.minimum(queries.length, limit)
+        return np.repeat(np.arange(len(queries)), lengths), spans(queries.stop - lengths, lengths)
+
+    def _matrix(self, values: Array, row: Array, positions: Array, rows: int) -> sparse.csr_array:
+        return sparse.csr_array((values, (row, self.timelines.item[positions])), shape=(rows, self.items))
+
+    def _best(self, scores: sparse.csr_array | None, ranking: Array, queries: Queries) -> Array:
+        row, positions = self._history(queries, KEPT_ITEMS if self.exclude_seen else 0)
+        entries = (sparse.csr_array((len(queries), self.items)) if scores is None else scores).tocoo()
+        ranking = ranking[: K + int(queries.length.max())]
+        groups = [ranking, entries.col, self.timelines.item[positions]]
+        columns, column = distinct(np.concatenate(groups), self.items)
+        ranked, scored, seen = np.split(column, np.cumsum([len(groups[0]), len(groups[1])]))
+        dense = np.full((len(queries), len(columns)), -np.inf)
+        dense[:, ranked] = -np.arange(len(ranked))
+        positive = entries.data > 0
+        dense[entries.row[positive], scored[positive]] = entries.data[positive]
+        dense[row, seen] = -np.inf
+        best = top(dense, K)
+        best = np.take_along_axis(best, np.argsort(-np.take_along_axis(dense, best, 1), kind="stable"), 1)
+        lists = columns[best] * np.isfinite(np.take_along_axis(dense, best, 1))
+        return np.pad(lists, ((0, 0), (0, K - lists.shape[1])))

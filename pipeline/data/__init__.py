@@ -1,0 +1,1 @@
+"""The data structures that every other folder shares: timelines, vocabularies, tables of rows and the catalogue."""

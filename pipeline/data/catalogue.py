@@ -1,0 +1,130 @@
+"""The catalogue in memory, with cached masks of the items that meet a condition."""
+
+from collections.abc import Callable
+from functools import cached_property
+from itertools import count, pairwise
+
+import numpy as np
+import polars as pl
+
+from freshrec.pipeline.data.arrays import Array, look_up
+from freshrec.pipeline.data.schemas import ITEM_SCHEMA
+
+_MASKS_KEPT = 64
+_MOST_PIECES = 64
+
+
+class Catalogue:
+    """What is known of items apart from their events. Predictions 0 stands for every item that is not listed."""
+
+    def __init__(self, items: pl.DataFrame | None = None, revision: int = 0) -> None:
+        self.items = pl.DataFrame(schema=ITEM_SCHEMA) if items is None else items
+        self.revision = revision
+        self._matches: dict[object, tuple[pl.Expr, Array]] = {}
+        self._showable: dict[object, Array] = {}
+
+    def updated(self, changed: pl.DataFrame, revision: int) -> Catalogue:
+        """A copy in which every item keeps its entry. This one is not touched, so it can serve meanwhile."""
+        entries, size = self.entries(changed["item_id"].to_list()), len(self.items)
+        new = changed["item_id"].filter(entries == 0).to_list()
+        entries[entries == 0] = size + 1 + np.arange(len(new))
+        source = np.arange(size + len(new))
+        source[entries - 1] = size + np.arange(len(changed))
+        other = Catalogue(_take(pl.concat([self.items, changed]), source), revision)
+        other._entries = self._entries.copy() if new else self._entries
+        other._entries.update(zip(new, count(size + 1)))
+        # Matching text is slow for a large catalogue, so only the changed rows are matched again.
+        for key, (condition, mask) in list(self._matches.items()):
+            mask = np.pad(mask, (0, len(new)))
+            mask[entries] = _holds(changed, condition)
+            other._matches[key] = condition, mask
+        return other
+
+    def entries(self, ids: list[str]) -> Array:
+        return look_up(self._entries, ids)
+
+    def titles(self, ids: list[str]) -> list[str | None]:
+        titles = self.items["title"]
+        return [titles[entry - 1] if entry else None for entry in self.entries(ids).tolist()]
+
+    @cached_property
+    def category(self) -> Array:
+        """By entry, a number for the item's first category; 0 for none."""
+        return self.categories_among(np.arange(len(self.items) + 1))
+
+    def categories_among(self, entries: Array) -> Array:
+        """Category numbers for these entries. They can be compared only with others from the same call."""
+        numbers, listed = np.zeros(entries.shape, np.int64), entries > 0
+        first = self.items["categories"].gather(entries[listed] - 1).list.first()
+        numbers[listed] = first.rank("dense").fill_null(0).to_numpy()
+        return numbers
+
+    @cached_property
+    def has_domain(self) -> Array:
+        return np.append(False, self.items["domain"].is_not_null().to_numpy())
+
+    def in_domain(self, domain: str) -> Array:
+        return self._matching(("domain", domain), lambda: pl.col("domain") == domain)
+
+    def in_category(self, category: str) -> Array:
+        def condition() -> pl.Expr:
+            named = pl.element().str.to_lowercase() == category.lower()
+            return pl.col("categories").list.eval(named).list.any()
+
+        return self._matching(("category", category.lower()), condition)
+
+    def period(self, moment: int) -> int:
+        """A number that is the same for two moments if no item comes or goes between them."""
+        return int(np.searchsorted(self._changes, moment, side="right"))
+
+    def showable(self, categories: tuple[str, ...], period: int) -> Array:
+        """By entry: not hidden, available in that period, and in one of the categories if any are given."""
+
+        def make() -> Array:
+            if categories:
+                wanted: Array = np.logical_or.reduce([self.in_category(name) for name in categories])
+                wanted &= self.showable((), period)
+                return wanted
+            moment = self._changes[period - 1] if period else np.iinfo(np.int64).min
+            begun, ended = pl.col("available_from") <= moment, pl.col("available_until") <= moment
+            shown = ~pl.col("hidden") & begun.fill_null(True) & ~ended.fill_null(False)
+            return np.append(True, _holds(self.items, shown))
+
+        return cached(self._showable, (categories, period), make)
+
+    def _matching(self, key: object, condition: Callable[[], pl.Expr]) -> Array:
+        def make() -> tuple[pl.Expr, Array]:
+            return condition(), np.append(False, _holds(self.items, condition()))
+
+        return cached(self._matches, key, make)[1]
+
+    @cached_property
+    def _changes(self) -> Array:
+        """The moments at which some item comes or goes."""
+        return pl.concat([self.items["available_from"], self.items["available_until"]]).drop_nulls().sort().to_numpy()
+
+    @cached_property
+    def _entries(self) -> dict[str, int]:
+        return dict(zip(self.items["item_id"].to_list(), count(1)))
+
+
+def cached[Key, Value](cache: dict[Key, Value], key: Key, make: Callable[[], Value]) -> Value:
+    """The cached value, made if it is missing. Requests choose the keys, so the least recently used are dropped."""
+    value = cache.pop(key) if key in cache else make()
+    if len(cache) >= _MASKS_KEPT:
+        del cache[next(iter(cache))]
+    cache[key] = value
+    return value
+
+
+def _take(frame: pl.DataFrame, rows: Array) -> pl.DataFrame:
+    """These rows of the frame. Long runs are sliced without a copy, unless that would leave too many chunks."""
+    starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
+    if not 0 < len(starts) <= _MOST_PIECES - frame.n_chunks():
+        return frame[rows].rechunk()
+    runs = pairwise([*starts.tolist(), len(rows)])
+    return pl.concat(frame.slice(int(rows[start]), end - start) for start, end in runs)
+
+
+def _holds(items: pl.DataFrame, condition: pl.Expr) -> Array:
+    return items.select(condition.fill_null(False)).to_series().to_numpy()

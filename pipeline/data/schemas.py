@@ -1,0 +1,50 @@
+"""The columns of events, items, triples and rejects, as the parser gives them and the store takes them."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+EVENT_SCHEMA = pl.Schema(
+    {
+        "user_id": pl.String(),
+        "item_id": pl.String(),
+        "timestamp": pl.Int64(),  # microseconds since the Unix epoch
+        "event_type": pl.String(),  # never null: '' when absent
+        "rating": pl.Float64(),
+        "domain": pl.String(),
+        "session_id": pl.String(),
+    }
+)
+
+ITEM_SCHEMA = pl.Schema(
+    {
+        "item_id": pl.String(),
+        "title": pl.String(),
+        "categories": pl.List(pl.String),
+        "domain": pl.String(),
+        "hidden": pl.Boolean(),
+        "available_from": pl.Int64(),
+        "available_until": pl.Int64(),
+    }
+)
+
+GRAPH_SCHEMA = pl.Schema(dict.fromkeys(("head", "relation", "tail"), pl.String()))
+
+# `user_id` lets the erasure of a user reach their rejects.
+REJECT_SCHEMA = pl.Schema(dict.fromkeys(("origin", "reason", "raw", "user_id"), pl.String()))
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """Every input row is in exactly one of the two, in input order. Duplicates are left for the store."""
+
+    events: pl.DataFrame
+    rejects: pl.DataFrame
+
+
+@dataclass(frozen=True)
+class ParsedTable:
+    """The same for catalogue rows or graph edges."""
+
+    rows: pl.DataFrame
+    rejects: pl.DataFrame

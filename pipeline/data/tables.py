@@ -1,0 +1,228 @@
+"""The shared arrays of a version, with a journal of changed rows.
+
+The journal gives both the delta that a refresh stores and the undo that lets a server drop what it has
+folded in, each at a cost that follows the change and not the catalogue.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import DTypeLike
+
+from freshrec.pipeline.data.arrays import Array, look_up, unique
+
+type Piece = dict[str, Array]
+"""Part of a checkpoint, small enough to store as one chunk."""
+
+PIECE_BYTES = 16 << 20
+
+
+class RowTable:
+    """A table with a row for each entry of a vocabulary. RowTable that were never written are zero."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike) -> None:
+        self.data: Array = np.zeros((16, *shape), dtype)
+        self._changed = np.zeros(16, bool)
+        self._undo: list[tuple[Array, Array | int]] = []
+
+    def reserve(self, size: int) -> None:
+        if size > len(self.data):
+            # Untouched pages of `np.zeros` take no memory, so spare capacity is free.
+            data = np.zeros((2 * size, *self.data.shape[1:]), self.data.dtype)
+            data[: len(self.data)] = self.data
+            self._changed = np.concatenate([self._changed, np.zeros(2 * size - len(self.data), bool)])
+            self.data = data
+
+    def write(self, rows: Array, values: Any) -> None:
+        first = rows[~self._changed[rows]]
+        if len(first):
+            old = self.data[first]
+            self._undo.append((first, old if old.any() else 0))
+            self._changed[first] = True
+        self.data[rows] = values
+
+    def changed(self) -> Array:
+        return unique(np.concatenate([np.zeros(0, np.int64), *(rows for rows, _ in self._undo)]))
+
+    def settle(self) -> None:
+        for rows, _ in self._undo:
+            self._changed[rows] = False
+        self._undo.clear()
+
+    def revert(self) -> None:
+        for rows, old in self._undo:
+            self.data[rows] = old
+        self.settle()
+
+
+class Vocabulary:
+    """Gives each name a row of its own. Row 0 is padding, and a freed row has the empty name."""
+
+    def __init__(self) -> None:
+        self.names = [""]
+        self.tables: list[RowTable] = []
+        self._rows: dict[str, int] = {}
+        self._free: set[int] = set()
+        self._undo: dict[int, str] = {}
+        self._settled = 1
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def find(self, names: Sequence[str]) -> Array:
+        """The row of each name; 0 for an unknown one."""
+        return look_up(self._rows, names)
+
+    def add(self, names: Sequence[str]) -> Array:
+        """The rows of these distinct names. New ones take the lowest free rows, in order."""
+        rows = self.find(names)
+        new = np.flatnonzero(rows == 0)
+        if len(new):
+            rows[new] = [*sorted(self._free), *range(len(self), len(self) + len(new))][: len(new)]
+            self.rename(rows[new].tolist(), [names[place] for place in new.tolist()])
+        return rows
+
+    def free(self, rows: Array) -> None:
+        self.rename(rows.tolist(), [""] * len(rows))
+        for table in self.tables:
+            table.write(rows, 0)
+
+    def rename(self, rows: list[int], names: list[str]) -> None:
+        if rows == list(range(len(self), len(self) + len(rows))) and all(names):  # As in most snapshots.
+            self._rows.update(zip(names, rows, strict=True))
+            self.names += names
+        else:
+            self._rename_each(rows, names)
+        for table in self.tables:
+            table.reserve(len(self))
+
+    def _rename_each(self, rows: list[int], names: list[str]) -> None:
+        self.names.extend([""] * (max(rows, default=0) + 1 - len(self)))
+        for row, name in zip(rows, names, strict=True):
+            old = self.names[row]
+            if row < self._settled:
+                self._undo.setdefault(row, old)
+            if self._rows.get(old) == row:
+                del self._rows[old]
+            self.names[row] = name
+            if name:
+                self._rows[name] = row
+                self._free.discard(row)
+            else:
+                self._free.add(row)
+
+    def changed(self) -> list[int]:
+        return [*sorted(self._undo), *range(self._settled, len(self))]
+
+    def settle(self) -> None:
+        self._undo.clear()
+        self._settled = len(self)
+
+    def revert(self) -> None:
+        rows = self.changed()
+        self.rename(rows, [self._undo.get(row, "") for row in rows])
+        self._free.difference_update(range(self._settled, len(self)))
+        del self.names[self._settled :]
+        self.settle()
+
+
+class Tables:
+    """One part of a version: vocabularies, their row tables, and small arrays that are stored whole.
+
+    An entry of `whole` is replaced, never changed in place. Row tables may also use the vocabularies of `shared`.
+    """
+
+    def __init__(self, shared: Tables | None = None) -> None:
+        self.whole: dict[str, Array] = {}
+        self._settled: dict[str, Array] = {}
+        self._shared: dict[str, Vocabulary] = shared._vocabularies if shared else {}
+        self._vocabularies: dict[str, Vocabulary] = {}
+        self._rows: dict[str, tuple[Vocabulary, RowTable]] = {}
+
+    def vocabulary(self, name: str) -> Vocabulary:
+        return self._shared[name] if name in self._shared else self._vocabularies.setdefault(name, Vocabulary())
+
+    def rows(self, name: str, shape: tuple[int, ...], dtype: DTypeLike, of: str = "items") -> RowTable:
+        table, vocabulary = RowTable(shape, dtype), self.vocabulary(of)
+        table.reserve(len(vocabulary))
+        vocabulary.tables.append(table)
+        self._rows[name] = vocabulary, table
+        return table
+
+    def settle(self) -> None:
+        """Take the present contents as the version that later changes are counted from."""
+        self._settled = dict(self.whole)
+        for part in self._journals():
+            part.settle()
+
+    def revert(self) -> None:
+        """Undo every change since `settle`."""
+        self.whole.clear()
+        self.whole.update(self._settled)
+        for part in self._journals():
+            part.revert()
+
+    def finite(self) -> bool:
+        changed = (table.data[table.changed()] for _, table in self._rows.values())
+        return all(np.isfinite(array).all() for array in (*self.whole.values(), *changed))
+
+    def snapshot(self) -> Iterator[Piece]:
+        """All contents."""
+        return self._pieces(lambda names: list(range(1, len(names))), lambda names, _: np.arange(len(names)))
+
+    def delta(self) -> Iterator[Piece]:
+        """The whole arrays, and the names and rows that have changed since `settle`."""
+        return self._pieces(Vocabulary.changed, lambda _, table: table.changed())
+
+    def delta_keys(self) -> set[str]:
+        """The keys that even an empty delta has."""
+        return {f"whole/{name}" for name in self.whole} | {f"names/{name}" for name in self._vocabularies}
+
+    def snapshot_keys(self) -> set[str]:
+        return self.delta_keys() | {f"{kind}/{name}" for name in self._rows for kind in ("rows", "values")}
+
+    def fits(self, key: str, array: Array) -> bool:
+        """Whether a stored array has the type and, for rows, the width that its place here has."""
+        kind, name = key.split("/", 1)
+        if kind == "values":
+            data = self._rows[name][1].data
+            return (array.dtype, array.shape[1:]) == (data.dtype, data.shape[1:])
+        return kind != "whole" or array.dtype == self.whole[name].dtype
+
+    def apply(self, piece: Piece) -> None:
+        """Take in one piece of a stored checkpoint. Call `settle` after the last."""
+        for key in sorted(piece, key=lambda key: not key.startswith("names/")):
+            kind, name = key.split("/", 1)
+            if kind == "whole":
+                self.whole[name] = piece[key]
+            elif kind == "names":
+                self._vocabularies[name].rename(*from_json_array(piece[key]))
+            elif kind == "values":
+                self._rows[name][1].data[piece[f"rows/{name}"]] = piece[key]
+
+    def _journals(self) -> list[RowTable | Vocabulary]:
+        return [*(table for _, table in self._rows.values()), *self._vocabularies.values()]
+
+    def _pieces(
+        self, named: Callable[[Vocabulary], list[int]], written: Callable[[Vocabulary, RowTable], Array]
+    ) -> Iterator[Piece]:
+        yield {f"whole/{name}": np.ascontiguousarray(array) for name, array in self.whole.items()}
+        for name, vocabulary in self._vocabularies.items():
+            numbers = named(vocabulary)
+            yield {f"names/{name}": to_json_array((numbers, [vocabulary.names[row] for row in numbers]))}
+        for name, (vocabulary, table) in self._rows.items():
+            rows, step = written(vocabulary, table), PIECE_BYTES // table.data[0].nbytes
+            for start in range(0, len(rows), step):
+                part = rows[start : start + step]
+                yield {f"rows/{name}": part.astype(np.int32), f"values/{name}": table.data[part]}
+
+
+def to_json_array(value: object) -> Array:
+    """A value as the bytes of its JSON, because a checkpoint holds only arrays."""
+    return np.frombuffer(msgspec.json.encode(value), np.uint8)
+
+
+def from_json_array(array: Array) -> Any:
+    return msgspec.json.decode(array.tobytes())

@@ -1,0 +1,1 @@
+"""The way in: the parser, ingest, windows, and the loader of the catalogue."""

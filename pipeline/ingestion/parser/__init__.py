@@ -1,0 +1,60 @@
+"""The one parser for every source.
+
+A source becomes `RawRows` (`records` for JSON, `frames` for tables), which `checks` and `catalogue` split into
+clean rows and rejects.
+"""
+
+from collections.abc import Callable, Sequence
+
+import polars as pl
+
+from freshrec.pipeline.data.ids import MAX_ID_BYTES, normalise_id
+from freshrec.pipeline.data.schemas import EVENT_SCHEMA, GRAPH_SCHEMA, ITEM_SCHEMA, REJECT_SCHEMA, Parsed, ParsedTable
+from freshrec.pipeline.ingestion.interest import interest
+from freshrec.pipeline.ingestion.parser.catalogue import check_graph, check_items
+from freshrec.pipeline.ingestion.parser.checks import check_events
+from freshrec.pipeline.ingestion.parser.columns import EVENTS, GRAPH, ITEMS
+from freshrec.pipeline.ingestion.parser.frames import frame_rows
+from freshrec.pipeline.ingestion.parser.records import MAX_NESTING, MAX_RECORD_BYTES, record_rows
+from freshrec.pipeline.settings.reading import ReadingSettings
+
+__all__ = [
+    "EVENT_SCHEMA",
+    "GRAPH_SCHEMA",
+    "ITEM_SCHEMA",
+    "MAX_ID_BYTES",
+    "MAX_NESTING",
+    "MAX_RECORD_BYTES",
+    "REJECT_SCHEMA",
+    "Parsed",
+    "ParsedTable",
+    "interest",
+    "normalise_id",
+    "parse_frame",
+    "parse_graph",
+    "parse_items",
+    "parse_records",
+]
+
+
+def parse_records(values: Sequence[bytes | None], origin: Callable[[int], str], settings: ReadingSettings) -> Parsed:
+    """Make each JSON record an event or a reject, whatever it holds and whatever else is in the batch.
+
+    `origin` is called with a record's index, for rejects only.
+    """
+    return check_events(record_rows(values, origin, EVENTS, settings), settings)
+
+
+def parse_frame(frame: pl.DataFrame, settings: ReadingSettings, source: str) -> Parsed:
+    """Read events from a table. Origins are `source:row`, from 1. Missing columns raise FreshrecError."""
+    return check_events(frame_rows(frame, EVENTS, settings, source), settings)
+
+
+def parse_items(frame: pl.DataFrame, settings: ReadingSettings, source: str) -> ParsedTable:
+    """Read catalogue rows. The result has only those columns of ITEM_SCHEMA that the input had."""
+    return check_items(frame_rows(frame, ITEMS, settings, source), settings)
+
+
+def parse_graph(frame: pl.DataFrame, settings: ReadingSettings, source: str) -> ParsedTable:
+    """Read the edges of a knowledge graph."""
+    return check_graph(frame_rows(frame, GRAPH, settings, source))

@@ -1,0 +1,50 @@
+"""Input rows between their source and their checks, and how the bad ones become rejects."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from freshrec.pipeline.data.schemas import REJECT_SCHEMA
+from freshrec.pipeline.errors import FreshrecError
+
+MAX_RAW_CHARS = 2000
+MAX_REASON_CHARS = 400
+PROBLEM = "problem"
+_NO_REJECTS = pl.DataFrame(schema=REJECT_SCHEMA)
+
+
+@dataclass(frozen=True)
+class RawRows:
+    fields: pl.DataFrame
+    """Unchecked values under their fields' names, and PROBLEM where the source itself found one."""
+    trace: Callable[[list[int]], tuple[Sequence[str], Sequence[str]]]
+    """The origins and raw texts of these rows. Called for rejects only, so good rows cost nothing."""
+
+
+def set_aside(rows: RawRows, clean: pl.DataFrame, reasons: pl.Series) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Split `clean` into the rows that have no reason against them, and rejects for the others."""
+    if PROBLEM in rows.fields:
+        reasons = rows.fields[PROBLEM].fill_null(reasons)
+    if reasons.null_count() == len(reasons):
+        return clean, _NO_REJECTS.clone()
+    bad = reasons.is_not_null()
+    origins, raws = rows.trace(bad.arg_true().to_list())
+    users = clean["user_id"].filter(bad) if "user_id" in clean else [None] * len(origins)
+    rejects = pl.DataFrame(
+        {"origin": origins, "reason": reasons.filter(bad), "raw": raws, "user_id": users}, schema=REJECT_SCHEMA
+    ).with_columns(_storable(pl.col("origin", "raw"), MAX_RAW_CHARS), _storable(pl.col("reason"), MAX_REASON_CHARS))
+    return clean.filter(~bad), rejects
+
+
+def all_or_refuse(rows: RawRows, clean: pl.DataFrame, problems: pl.Expr) -> pl.DataFrame:
+    """For input that has nowhere to keep rejects: `clean` whole, or an error that names its first bad row."""
+    clean, rejects = set_aside(rows, clean, clean.select(problems).to_series())
+    if len(rejects):
+        raise FreshrecError(f"{rejects['origin'][0]}: {rejects['reason'][0]}. Correct or remove that row.")
+    return clean
+
+
+def _storable(text: pl.Expr, limit: int) -> pl.Expr:
+    # Postgres text cannot hold NUL.
+    return text.str.slice(0, limit).str.replace_all("\0", "\ufffd", literal=True)

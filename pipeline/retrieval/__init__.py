@@ -1,0 +1,1 @@
+"""Finding the few hundred eligible candidates that are worth ranking."""

@@ -1,0 +1,55 @@
+"""What candidate sources and feature groups may know about a batch of queries."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from freshrec.pipeline.data.arrays import Array
+from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries
+from freshrec.pipeline.models.base import Histories, Interests, Model
+from freshrec.pipeline.signals.counts import Signals
+
+RECENT = 30
+RECENCY = np.arange(RECENT, dtype=np.float32)
+"""How many events ago each of the recent events was."""
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The model, with its input and its output for the batch."""
+
+    model: Model
+    histories: Histories
+    vectors: Interests
+
+    @property
+    def interests(self) -> Interests:
+        """The user's interest vectors. A model that has none gives [Q, 0, d]."""
+        return self.model.interests_in(self.vectors)
+
+
+@dataclass(frozen=True)
+class Context:
+    queries: Queries
+    signals: Signals
+    encoding: Encoding | None
+    """None where lists are made without a model."""
+    history: Array
+    """[Q, m] of EVENT: all that each query may see, newest first, padded with zeros."""
+    age: Array
+    """[Q, m]: the microseconds from each of those events to its query."""
+
+    @classmethod
+    def of(cls, queries: Queries, signals: Signals, model: Model | None) -> Self:
+        history, encoding = queries.recent(KEPT_ITEMS), None
+        if model is not None:
+            histories = model.histories(queries)
+            encoding = Encoding(model, histories, model.encode(histories))
+        age = np.maximum(queries.now[:, None] - history["time"], 0).astype(np.float32)
+        return cls(queries, signals, encoding, history, age)
+
+    @property
+    def recent(self) -> Array:
+        """The newest RECENT events of the history."""
+        return self.history[:, :RECENT]

@@ -1,0 +1,49 @@
+"""The one decision of which items may be in a list. Sources, the final filter and every kind of list ask here."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from freshrec.pipeline.data.arrays import Array, member
+from freshrec.pipeline.signals.counts import Signals
+
+
+@dataclass(frozen=True)
+class Eligibility:
+    """An item is eligible if someone has liked it, the request allows it, and the user's history does not block it."""
+
+    signals: Signals
+    exclude_seen: bool
+    allowed: Array | None = None
+    """By item row, what the catalogue and the request's filters allow. None allows all."""
+
+    def for_anyone(self, items: Array) -> Array:
+        """Whether each of these item rows, in any shape, is eligible for a user with no history."""
+        known = self.signals.trend.known(items)
+        return known if self.allowed is None else known & self.allowed[items]
+
+    def all_items(self) -> Array:
+        """The rows that are eligible for a user with no history."""
+        return np.flatnonzero(self.for_anyone(np.arange(len(self.signals.items))))
+
+    def blocked(self, history: Array) -> Array:
+        """[Q, n]: the items that each history [Q, m] keeps out of its own list, padded with zeros."""
+        blocked: Array = history["item"] if self.exclude_seen else history["item"][:, :0]
+        return blocked
+
+    def each(self, history: Array, items: Array) -> Array:
+        """[Q, n]: whether each query may get its own items [Q, n]."""
+        eligible, blocked = self.for_anyone(items), self.blocked(history)
+        return eligible & ~member(items, blocked) if blocked.size else eligible
+
+    def table(self, history: Array, items: Array) -> Array:
+        """[Q, n]: whether each query may get each of the same distinct items [n]. Faster than `each` for many."""
+        table, blocked = np.empty((len(history), len(items)), bool), self.blocked(history)
+        table[:] = self.for_anyone(items)
+        if blocked.size:
+            column = np.empty(len(self.signals.items), np.int32)
+            column[blocked], column[items] = -1, np.arange(len(items))
+            columns = column[blocked]
+            listed = columns >= 0
+            table[listed.nonzero()[0], columns[listed]] = False
+        return table

@@ -1,0 +1,1 @@
+"""The request, recommend, and the live version with the newest events."""

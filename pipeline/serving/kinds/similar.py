@@ -1,0 +1,57 @@
+"""The items most like one item, by the cosine of their vectors and of their co-visits together."""
+
+import numpy as np
+
+from freshrec.pipeline.data.arrays import Array, top
+from freshrec.pipeline.data.timelines import Queries
+from freshrec.pipeline.errors import NotFoundError
+from freshrec.pipeline.ranking.lists import Lists
+from freshrec.pipeline.ranking.ranker import Ranker
+from freshrec.pipeline.ranking.reasons import TRENDING
+from freshrec.pipeline.retrieval.related import related_items
+from freshrec.pipeline.retrieval.search import Search
+from freshrec.pipeline.serving.kinds.base import ListKind
+from freshrec.pipeline.serving.request import Request
+from freshrec.pipeline.signals.covisits import Covisits
+
+_REASONS = np.array([TRENDING, "suits the same taste", "goes with this item"], object)
+
+
+class Similar(ListKind):
+    def prepare(self, request: Request) -> Request:
+        return request.model_copy(update={"exclude": (*request.exclude, *request.items)})
+
+    def rank(self, ranker: Ranker, queries: Queries, search: Search, request: Request, length: int) -> Lists:
+        signals, model = ranker.signals, ranker.scorer.model
+        seeds = signals.items.find(request.items)
+        if not (row := int(seeds[0])):
+            raise NotFoundError(f"Item {request.items[0]!r} has no event yet, so nothing is known to be like it.")
+        vector = None if model is None else model.tensor(model.items.vectors.data[None, None, row])
+        rows = related_items(signals, search, seeds, vector, length)
+        alike = np.zeros(len(rows), np.float32) if model is None else _cosines(model.items.vectors.data, rows, row)
+        together = _together(signals.covisits, rows, row)
+        scores = alike + 1e-5 * (signals.trend.log_prior(rows) + 30) + together  # Trend only breaks ties.
+
+        lists, best = Lists.empty(np.ones(1, bool), length), top(scores, length)
+        best = best[lists.keep_best(np.zeros(1, int), rows[None, best], scores[None, best], rows[None, best] > 0)[0]]
+        if request.explain:
+            lists.reasons[0, : len(best)] = _REASONS[np.argmax([0 * alike[best], alike[best], together[best]], 0)]
+        return lists
+
+
+def _cosines(table: Array, rows: Array, row: int) -> Array:
+    vectors, vector = table[rows], table[row]
+    # The added constant holds back barely trained items, whose short vectors point anywhere.
+    lengths = np.sqrt(np.einsum("nd,nd->n", vectors, vectors) + 0.25)
+    cosines: Array = vectors @ vector / (lengths * np.sqrt(vector @ vector + 0.25))
+    return cosines
+
+
+def _together(covisits: Covisits, rows: Array, row: int) -> Array:
+    """The cosine of each of the rows' co-visits with the item, scaled so that its best neighbour has 0.5."""
+    neighbours, mass = covisits.neighbours.data[row], covisits.mass.data
+    cosines = covisits.counts.data[row, 0] / np.sqrt((mass[row] + 10) * (mass[neighbours] + 10))
+    _, places, theirs = np.intersect1d(rows, neighbours, return_indices=True)
+    together = np.zeros(len(rows), np.float32)
+    together[places] = 0.5 * cosines[theirs] / max(cosines.max(), 1e-9)
+    return together

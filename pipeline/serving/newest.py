@@ -1,0 +1,51 @@
+"""Users' timelines up to their newest event: what a version stored, with the events that came after it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from freshrec.pipeline.data.arrays import Array, Ragged
+from freshrec.pipeline.data.timelines import EVENT, Timelines
+from freshrec.pipeline.settings.units import SECOND
+from freshrec.pipeline.signals.counts import Signals
+from freshrec.pipeline.store.memories import UserRow
+from freshrec.pipeline.versions.users import TimelineReader
+
+_VISITOR_STEP = 30 * SECOND
+
+
+class NewestTimelines:
+    def __init__(self, reader: TimelineReader) -> None:
+        self._reader = reader
+        self._newer: dict[str, bytes] = {}
+
+    @property
+    def users(self) -> list[str]:
+        """Those who have events that the version does not cover."""
+        return list(self._newer)
+
+    def of(self, stored: Mapping[str, UserRow], users: Sequence[str]) -> Timelines:
+        """Of these distinct users. A user who is missing from `stored` gets only their newer events."""
+        timelines = self._reader.decode(stored, users)
+        newer = Ragged.from_blobs([self._newer.get(user, b"") for user in users], EVENT)
+        return timelines.merged(newer.owners, newer.values)[0] if len(newer.values) else timelines
+
+    def add(self, events: pl.DataFrame, stored: Mapping[str, UserRow]) -> tuple[Timelines, Array]:
+        """Keep these events. Returns their users' timelines, and the events' positions in those."""
+        users, owners, records = self._reader.encode(events)
+        timelines, fresh = self.of(stored, users).merged(owners, records)
+        added = Ragged.from_owners(timelines.owner[fresh], timelines.events.values.take(fresh), len(users))
+        for user, blob in zip(users, added.to_blobs(), strict=True):
+            self._newer[user] = self._newer.get(user, b"") + blob
+        return timelines, fresh
+
+    def of_visitor(self, items: Sequence[str], signals: Signals) -> Timelines:
+        """The timeline of someone unknown who has just seen these items in one session, oldest first."""
+        rows = signals.items.find(items)
+        events = np.zeros(int((rows > 0).sum()), EVENT)
+        events["item"], events["weight"], events["session"], events["rating"] = rows[rows > 0], 1, 1, np.nan
+        events["domain"] = signals.domains.data[events["item"], 0]
+        events["time"] = signals.trend.clock - _VISITOR_STEP * np.arange(len(events), 0, -1)
+        return replace(self._reader.decode({}, [""]), events=Ragged.from_lengths(np.array([len(events)]), events))

@@ -1,0 +1,59 @@
+"""The one request. Python, the command line, HTTP and `export` all take their options from this declaration."""
+
+from typing import Annotated, Self, get_args, get_origin
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from freshrec.pipeline.data.ids import MAX_ID_BYTES, normalise_id
+from freshrec.pipeline.errors import FreshrecError
+
+MAX_K = 1000
+MAX_EXCLUDED = 100_000
+MAX_CATEGORIES = 100
+
+Label = Annotated[str, Field(max_length=MAX_ID_BYTES)]
+ItemId = Annotated[Label, AfterValidator(normalise_id)]
+
+
+class Options(BaseModel):
+    """What a caller may ask of any list. A new field here appears at every front door."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    k: int = Field(20, ge=1, le=MAX_K, description="How many items.")
+    category: tuple[Label, ...] = Field(
+        (), max_length=MAX_CATEGORIES, description="Only items in one of these categories."
+    )
+    domain: Label | None = Field(None, description="Only items of this domain.")
+    exclude: tuple[ItemId, ...] = Field((), max_length=MAX_EXCLUDED, description="Leave these items out.")
+    exclude_seen: bool | None = Field(
+        None, description="Leave out what the user has seen. By default the log's share of repeats decides."
+    )
+    diversity: float = Field(0.0, ge=0, le=1, description="From 0, relevance alone, to 1, the most categories.")
+    untouched: int = Field(0, ge=0, le=MAX_K, description="Last places for catalogue items that have no event yet.")
+    among: tuple[ItemId, ...] | None = Field(
+        None, max_length=MAX_K, description="Rank these items instead of the catalogue."
+    )
+    explain: bool = Field(False, description="Say why each item is there.")
+
+
+LIST_OPTIONS = frozenset(
+    name
+    for name, field in Options.model_fields.items()
+    if tuple in map(get_origin, (field.annotation, *get_args(field.annotation)))
+)
+"""The options that take several values."""
+
+
+class Request(Options):
+    """The options, with what the method, command or route that was called says about the list."""
+
+    kind: str = "for-you"
+    items: tuple[str, ...] = ()
+    """A visitor's session, oldest first, or the item that `similar` starts from."""
+
+    @model_validator(mode="after")
+    def _check_untouched(self) -> Self:
+        if self.untouched > self.k:
+            raise FreshrecError(f"untouched must be from 0 to k, not {self.untouched}.")
+        return self

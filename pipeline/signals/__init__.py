@@ -1,0 +1,1 @@
+"""What is counted, not trained: trend and co-visits."""

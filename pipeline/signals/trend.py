@@ -1,0 +1,139 @@
+"""Trend: each item's count at several half-lives, decayed lazily in event time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from freshrec.pipeline.data.arrays import Array, distinct, top
+from freshrec.pipeline.data.clock import RECENT_TIMES, plausible_until, steady_end
+from freshrec.pipeline.data.tables import Tables
+from freshrec.pipeline.settings.units import MINUTE
+
+HALF_LIVES = 10.0 * MINUTE * 4.0 ** np.arange(9)
+"""From ten minutes to fifteen months. Which of them matter on a log is learned, not set."""
+POOL = 4096
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The most trending items among some, best first: where candidates are looked for."""
+
+    items: Array
+    log_prior: Array
+
+
+class Trend:
+    def __init__(self, tables: Tables) -> None:
+        self._counts = tables.rows("trend.counts", (len(HALF_LIVES),), np.float32)
+        self._times = tables.rows("trend.times", (2,), np.int64)  # The first event, and when the counts held.
+        self._items, self._whole = tables.vocabulary("items"), tables.whole
+        self._whole |= {
+            "trend.clock": np.zeros(1, np.int64),
+            "trend.recent": np.zeros(0, np.int64),
+            "trend.totals": np.zeros(len(HALF_LIVES)),
+            "trend.evidence": np.ones(len(HALF_LIVES)),
+            "trend.pool": np.zeros(0, np.int64),
+            "trend.pool_prior": np.zeros(0, np.float32),
+        }
+
+    @property
+    def clock(self) -> int:
+        return int(self._whole["trend.clock"][0])
+
+    @property
+    def pool(self) -> Pool:
+        return Pool(self._whole["trend.pool"], self._whole["trend.pool_prior"])
+
+    def known(self, items: Array | None = None) -> Array:
+        """Whether anyone has shown interest in each of these items, or in each of all."""
+        known: Array = self._times.data[slice(len(self._items)) if items is None else items, 0] != 0
+        return known
+
+    def last_seen(self) -> Array:
+        return self._times.data[: len(self._items), 1]
+
+    def fold(self, items: Array, times: Array, weights: Array, until: int | None = None) -> None:
+        """Count events. The clock moves to `until`, or to the newest event, unless that time is stray."""
+        recent = np.sort(np.concatenate([self._whole["trend.recent"], times]), kind="stable")[-RECENT_TIMES:]
+        if not len(recent):
+            return
+        limit = plausible_until(recent)
+        clock = until if until is not None and (limit is None or until <= limit) else steady_end(recent)
+        clock = max(clock, self.clock)
+        times = np.minimum(times, clock)
+        rows, inverse = distinct(items, len(self._items))
+        added = np.stack(
+            [np.bincount(inverse, weights * np.exp2((times - clock) / h), len(rows)) for h in HALF_LIVES], 1
+        )
+        stamps = self._times.data[rows]
+        counts = self._counts.data[rows] * _decay(clock - stamps[:, 1]) + added
+        stamps[stamps[:, 0] == 0, 0] = clock
+        np.minimum.at(stamps[:, 0], inverse, times)
+        stamps[:, 1] = clock
+        self._counts.write(rows, counts)
+        self._times.write(rows, stamps)
+        self._whole |= {
+            "trend.totals": self._whole["trend.totals"] * np.exp2((self.clock - clock) / HALF_LIVES) + added.sum(0),
+            "trend.clock": np.array([clock]),
+            "trend.recent": recent,
+        }
+        # An item can only rise by an event of its own, so the new pool is among the old and the touched.
+        self.repool(rows)
+
+    def repool(self, touched: Array) -> None:
+        items = distinct(np.concatenate([self.pool.items, touched]), len(self._items))[0]
+        pool = self.best(items[self.known(items)], POOL)
+        self._whole |= {"trend.pool": pool.items, "trend.pool_prior": pool.log_prior}
+
+    def best(self, items: Array, size: int) -> Pool:
+        log_prior = self.log_prior(items)
+        if len(items) > size:
+            # Ties at the edge go to the lower row, whatever the order of `items`.
+            kept = log_prior >= log_prior[top(log_prior, size)].min()
+            items, log_prior = items[kept], log_prior[kept]
+        order = np.lexsort((items, -log_prior))[:size]
+        return Pool(items[order].astype(np.int64), log_prior[order])
+
+    def counts(self, items: Array) -> Array:
+        counts: Array = self._counts.data.take(items, 0) * _decay(self.clock - self._times.data[items, 1])
+        return counts
+
+    def shares(self, items: Array) -> Array:
+        """[n, H]: each item's share of the events at each half-life."""
+        shares: Array = self.counts(items) / self.totals()
+        return shares
+
+    def log_prior(self, items: Array) -> Array:
+        """The log chance that the next event is of each item: a fitted mixture of its shares."""
+        evidence = self._whole["trend.evidence"]
+        prior = (self.shares(items) * (evidence / evidence.sum()).astype(np.float32)).sum(1)
+        log_prior: Array = np.log(prior + np.float32(1e-12))
+        return log_prior
+
+    def fit(self, shares: Array, weights: Array) -> None:
+        """Refit the mixture, by expectation-maximisation, to the shares that items had just before events."""
+        seen = shares.sum(1) > 0
+        shares, weights = shares[seen].astype(np.float64), weights[seen]
+        earlier = self._whole["trend.evidence"] * 0.5 ** (weights.sum() / 500) + 0.01
+        evidence = earlier + weights.sum() / len(earlier)
+        for _ in range(30):
+            evidence = earlier + (weights / (shares @ evidence)) @ shares * evidence
+        self._whole["trend.evidence"] = evidence
+        self.repool(np.zeros(0, np.int64))
+
+    def totals(self) -> Array:
+        """[H]: the count of all events at each half-life, plus one."""
+        totals: Array = (self._whole["trend.totals"] + 1).astype(np.float32)
+        return totals
+
+    def ages(self, items: Array) -> Array:
+        """[n, 2]: the time since each item's first event, and since its last; 0 for an unknown item."""
+        times = self._times.data.take(items, 0)
+        ages: Array = (self.clock - times) * (times > 0)
+        return ages
+
+
+def _decay(elapsed: Array) -> Array:
+    # The floor keeps counts out of the denormal range, where arithmetic is a hundred times slower.
+    decay: Array = np.exp2(np.maximum(elapsed.astype(np.float32)[:, None] * (-1 / HALF_LIVES).astype(np.float32), -60))
+    return decay

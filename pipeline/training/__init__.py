@@ -1,0 +1,1 @@
+"""Making versions: the scheduler, replay, refresh, the gate and retention."""

@@ -1,0 +1,70 @@
+"""Storing a version. Its checkpoint, its users' rows and the end of its tasks commit together, or not at all."""
+
+import numpy as np
+from sqlalchemy import Connection
+
+from freshrec.pipeline.data.arrays import unique
+from freshrec.pipeline.settings.operating import RetentionSettings
+from freshrec.pipeline.settings.units import wall_clock
+from freshrec.pipeline.store import memories, versions
+from freshrec.pipeline.store.database import Store
+from freshrec.pipeline.store.versions import Version
+from freshrec.pipeline.training import retention
+from freshrec.pipeline.training.gate import Verdict
+from freshrec.pipeline.training.jobs import Job, record_refusal
+from freshrec.pipeline.training.next_version import NextVersion
+from freshrec.pipeline.versions import checkpoints
+from freshrec.pipeline.versions.users import memory_rows
+
+_USERS_AT_ONCE = 50_000
+
+
+def commit(
+    store: Store, job: Job, made: NextVersion, verdict: Verdict, metrics: dict[str, float], keep: RetentionSettings
+) -> Version:
+    """Raises ConflictError, and stores nothing, if the fence has been raised since the job was chosen."""
+    loaded, timelines, ancestor, number = made.loaded, made.learner.timelines, job.ancestor, job.live.newest + 1
+    signals, index = loaded.signals, loaded.weights.index
+    freed = retention.free_dead_items(loaded.vocabularies, signals, index, keep, number)
+    if ancestor and checkpoints.snapshot_due(ancestor.checkpoint):
+        index.partition(job.settings, made.learner.rng)  # Replicas build the index anew from a snapshot anyway.
+    checkpoint, chunks = checkpoints.pack(loaded.parts, number, ancestor.checkpoint if ancestor else None)
+    active = unique(timelines.owner[made.fresh])
+    with store.write() as conn:
+        now_live = number if verdict.accepted else job.live.version
+        held = job.live.held and not verdict.accepted
+        versions.raise_fence(conn, job.live.fence, version=now_live, newest=number, held=held)
+        version = Version(
+            number=number,
+            created_at=wall_clock(),
+            parent=job.live.version,
+            root=ancestor.root if ancestor else number,
+            skipped=_skipped(conn, ancestor, number),
+            first_task=job.tasks[0].id if ancestor else 1,
+            last_task=job.last.id,
+            cutoff=job.last.cutoff,
+            clock=signals.trend.clock,
+            events=len(made.fresh),
+            settings=job.settings.record(),
+            metrics=metrics | {"users": len(active), "excludes_seen": float(signals.excludes_seen)},
+            verdict="accepted" if verdict.accepted else "refused",
+            reason=verdict.reason,
+            checkpoint=checkpoint,
+            idle_before=None if keep.keep_users is None else signals.trend.clock - keep.keep_users,
+        )
+        versions.add_version(conn, version, chunks)
+        for users in np.split(active, range(_USERS_AT_ONCE, len(active), _USERS_AT_ONCE)):
+            memories.add_memories(conn, memory_rows(timelines.take(users).without(freed), number, version.root))
+        memories.add_exemplars(conn, made.learner.exemplars.rows(timelines, number))
+        if not verdict.accepted:
+            record_refusal(conn, job, verdict.reason)
+        retention.prune(conn, keep)
+    return version
+
+
+def _skipped(conn: Connection, ancestor: Version | None, number: int) -> list[int]:
+    """The version numbers since the root that are not ancestors, less those of which nothing is stored any more."""
+    if ancestor is None:
+        return []
+    skipped = {*ancestor.skipped, *range(ancestor.number + 1, number)}
+    return sorted(skipped - (memories.unused_numbers(conn, skipped) - {v.number for v in versions.list_versions(conn)}))

@@ -1,0 +1,109 @@
+"""Making a candidate in memory: from the live version and a window, or from nothing and all of history."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+
+import numpy as np
+
+from freshrec.pipeline.data.arrays import Array
+from freshrec.pipeline.data.clock import steady_end
+from freshrec.pipeline.data.timelines import Timelines
+from freshrec.pipeline.evaluation.scoring import Window, WindowScores, score_window
+from freshrec.pipeline.progress import track
+from freshrec.pipeline.ranking.blend import Outcomes
+from freshrec.pipeline.ranking.ranker import Ranker
+from freshrec.pipeline.settings.learning import LearningSettings
+from freshrec.pipeline.training.exemplars import Exemplars
+from freshrec.pipeline.updates import UPDATES
+from freshrec.pipeline.updates.examples import TrainingData
+from freshrec.pipeline.versions.weights import Weights
+
+_VALIDATION_PERIODS = 4
+_VALIDATION_EVENTS = 8000
+
+
+class Learner:
+    """Advances the weights, the ranker's signals and the users' memories by some new events."""
+
+    def __init__(
+        self,
+        weights: Weights,
+        ranker: Ranker,
+        timelines: Timelines,
+        exemplars: Exemplars,
+        settings: LearningSettings,
+        rng: np.random.Generator,
+    ) -> None:
+        self.timelines, self.exemplars = timelines, exemplars
+        self.metrics: dict[str, float] = {}
+        self._weights, self._ranker, self._settings, self.rng = weights, ranker, settings, rng
+
+    def score(self, fresh: Array, start: int, end: int) -> WindowScores:
+        """Score the events at these positions, and count them in the signals."""
+        with self._timed("scoring"):
+            return score_window(self._ranker, Window(self.timelines, fresh, start, end), self._settings.queries)
+
+    def update(self, scores: WindowScores) -> None:
+        """Learn the window that was just scored."""
+        self._ranker.signals.decide_repeats(self.timelines, scores.window.fresh)
+        self._train_on(scores.window)
+        self._fit_blend(scores.outcomes)
+
+    def train_base(self, fresh: Array, end: int, length: int) -> None:
+        """Train on most of history. Then score and learn its last periods in turn, and fit the blend to those."""
+        times, signals = self.timelines.time[fresh], self._ranker.signals
+        cuts = [*_validation_starts(np.sort(times), end, length), end]
+        signals.decide_repeats(self.timelines, fresh)
+        with self._timed("scoring"):
+            signals.fold(self.timelines, fresh[times < cuts[0]], cuts[0])
+        with self._timed("training"):
+            self._train(fresh[times < cuts[0]], cuts[0], self._settings.base_epochs)
+            self._weights.index.partition(self._settings, self.rng)
+            self._renew_exemplars(fresh[times < cuts[0]])
+        outcomes: list[Outcomes] = []
+        for start, stop in track(list(pairwise(cuts)), "Fitting the blend"):
+            scores = self.score(fresh[(start <= times) & (times < stop)], start, stop)
+            self._train_on(scores.window)
+            outcomes += scores.outcomes
+        self._fit_blend(outcomes)
+
+    def _train_on(self, window: Window) -> None:
+        with self._timed("training"):
+            self._train(window.fresh, window.end, self._settings.epochs)
+            self._weights.index.update(self._weights.model.items.vectors.changed())
+            self._renew_exemplars(window.fresh)
+
+    def _train(self, fresh: Array, end: int, epochs: int) -> None:
+        scorer = self._ranker.scorer
+        if scorer.model is not None:
+            method = UPDATES[self._settings.update](scorer.model, self._settings, self.rng)
+            data = TrainingData(self.timelines, fresh, self.exemplars.past, end, scorer.negatives)
+            self.timelines = method.learn(data, epochs)
+            self._weights.save_dense()
+            self.metrics |= method.metrics
+
+    def _renew_exemplars(self, fresh: Array) -> None:
+        size = self._settings.exemplars if UPDATES[self._settings.update].keeps_exemplars else 0
+        self.exemplars = self.exemplars.renewed(self.timelines, fresh, size, self.rng)
+
+    def _fit_blend(self, outcomes: list[Outcomes]) -> None:
+        with self._timed("training"):
+            self._weights.blend.fit(outcomes, self.rng)
+
+    @contextmanager
+    def _timed(self, name: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.metrics[f"{name}_seconds"] = self.metrics.get(f"{name}_seconds", 0) + time.perf_counter() - began
+
+
+def _validation_starts(times: Array, end: int, length: int) -> list[int]:
+    """The starts of a few last periods, each of whole windows, that leave most of the events before them."""
+    end = min(end, (steady_end(times) // length + 1) * length)
+    enough = int(times[-1 - min(_VALIDATION_EVENTS, len(times) // 5)])
+    period = length * max(1, -(-(end - enough) // (_VALIDATION_PERIODS * length)))
+    starts = [end - n * period for n in range(_VALIDATION_PERIODS, 0, -1)]
+    earliest = int(times[len(times) * 3 // 5])
+    return [start for start in starts if earliest <= start <= times[-1]] or [int(times[len(times) * 4 // 5])]

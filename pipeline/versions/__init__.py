@@ -1,0 +1,1 @@
+"""What a version holds, and how it is stored."""

@@ -1,0 +1,82 @@
+from datetime import UTC, datetime
+
+import polars as pl
+import pytest
+
+import freshrec
+from freshrec import Freshrec, FreshrecError
+from freshrec.pipeline.backtest.split import TimeSplit
+from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.settings.units import DAY, SECOND
+from tests.shops import END, TINY, ids, shop
+
+QUICK = {key: value for key, value in TINY.items() if key != "window"} | {"queries": 300}
+
+
+def moment(micros):
+    return datetime.fromtimestamp(micros // SECOND, UTC)
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    # One system that knows the answers but made its lists too late, and has only nonsense before that.
+    last = shop().events.filter(pl.col("timestamp") >= END - 7 * DAY)
+    lists = last.select("user_id", "item_id", timestamp=pl.lit(END))
+    path = tmp_path_factory.mktemp("lists") / "lists.csv"
+    lists.write_csv(path)
+    options = {"window": "7d", "last": 2, "until": moment(END), "items": shop().items, "lists": path}
+    return freshrec.backtest(shop().events, compare="imsr,finetune+alone,trending", **options, **QUICK)
+
+
+def test_next_window_lists_are_those_that_recommend_gives_after_a_replay(tmp_path):
+    with Freshrec(f"sqlite:///{tmp_path}/log.db") as rec:
+        rec.ingest(shop().events)
+    settings = Settings(**QUICK)
+    split = TimeSplit(tmp_path / "log.db", settings, 7 * DAY, 2, END)
+    entry, key = split.run_recipe("default", settings), (END, "next_window")
+    users = [split.timelines.users[user] for user in split.query_sets[key].queries.user]
+    with Freshrec(f"sqlite:///{tmp_path}/replay.db", **QUICK) as rec:
+        rec.replay(shop().events, window="7d", last=1, until=moment(END - 7 * DAY))
+        served = [ids(answer) for answer in rec.recommend_many(users)]
+    assert len(users) > 50
+    assert served == [[split.items.names[row] for row in rows] for rows in entry.lists[key]]
+
+
+def test_the_default_beats_trending_on_the_simulated_shop(result):
+    contenders = {contender.name: contender for contender in result.contenders}
+    assert list(contenders)[:4] == ["imsr", "finetune+alone", "popular", "trending"]
+    for horizon in ("next_window", "next_event"):
+        ours, trending = (contenders[name].quality[horizon] for name in ("imsr", "trending"))
+        assert ours.recall > 1.3 * trending.recall
+        assert ours.old_category_recall > ours.new_category_recall
+        assert ours.diversity < trending.diversity
+        gap = contenders[result.best_baseline[horizon]].quality[horizon].against_best_baseline
+        assert (gap.low, gap.high) == (0, 0)
+    assert "Recall@20" in result.verdict
+    assert contenders["imsr"].refresh_seconds > contenders["imsr"].training_seconds > 0
+
+
+def test_given_lists_count_only_from_when_they_were_made(result):
+    assert result.contenders[-1].name == "your lists"
+    assert result.contenders[-1].quality["next_event"].recall == 0
+
+
+def test_lists_that_know_the_answers_win_and_the_verdict_says_so(tmp_path):
+    last = shop().events.filter(pl.col("timestamp") >= END - 7 * DAY)
+    last.select(User="user_id", Item="item_id").write_csv(tmp_path / "lists.csv", separator=";")
+    options = {"window": "7d", "last": 1, "until": moment(END), "lists": tmp_path / "lists.csv"}
+    result = freshrec.backtest(shop().events, **options, **QUICK)
+    assert result.contenders[-1].quality["next_window"].hit_rate == 1
+    assert result.winner == "your lists"
+
+
+def test_thin_windows_are_not_scored_and_give_no_verdict():
+    few = shop().events.filter(pl.col("user_id").is_in([f"u{n}" for n in range(1, 7)]))
+    result = freshrec.backtest(few, window="7d", last=2, until=moment(END), **QUICK)
+    assert all("next_window" not in window.scored for window in result.windows)
+    assert (result.winner, result.verdict[:10]) == (None, "No verdict")
+
+
+def test_a_recipe_that_cannot_be_read_is_refused_before_any_work():
+    with pytest.raises(FreshrecError, match="Cannot read the recipe 'imsr\\+magic'"):
+        freshrec.backtest("no such file", compare="imsr+magic")

@@ -1,0 +1,41 @@
+"""Queries on the learned shop, for the tests that every candidate source and feature group must pass."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from freshrec.pipeline.data.schemas import EVENT_SCHEMA
+from freshrec.pipeline.retrieval.context import Context
+from tests.shops import END, clicks, load_live, shop_store
+
+USERS = [f"u{n}" for n in range(1, 25)]
+
+
+class Queried:
+    """Users of the shop, a newcomer, and one who has only disliked an item, each asked about at END."""
+
+    def __init__(self, folder):
+        with shop_store(folder) as rec:
+            self.loaded = load_live(rec)
+            newer = [
+                *clicks("new", ["i1", "novelty"], END - 10**7, event_type="view"),
+                *clicks("critic", ["i2"], END - 1, event_type="dislike"),
+            ]
+            future = [event for user in USERS for event in clicks(user, ["i3", "i4"], END, event_type="view")]
+            with rec.store.read() as conn:
+                self.timelines = self.loaded.users.with_events(conn, _frame(newer), USERS)[0]
+                self.with_future = self.loaded.users.with_events(conn, _frame(newer + future), USERS)[0]
+        self.users = np.flatnonzero(self.timelines.events.lengths)
+
+    def context(self, users=None, timelines=None, model=True):
+        queries = (timelines or self.timelines).as_of(self.users if users is None else users, END)
+        return Context.of(queries, self.loaded.signals, self.loaded.weights.model if model else None)
+
+    def search(self, exclude_seen):
+        search = self.loaded.ranker.default_search()
+        return replace(search, eligibility=replace(search.eligibility, exclude_seen=exclude_seen))
+
+
+def _frame(records):
+    return pl.DataFrame(records, EVENT_SCHEMA)
