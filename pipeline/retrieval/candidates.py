@@ -29,12 +29,12 @@ def find_candidates(sources: Mapping[str, CandidateSource], context: Context, se
     # Of a query's entries for the same item, one stands for all. `place` is that one's index in the flat entries.
     columns, column = distinct(entries, len(context.signals.items))
     cells = (rows * len(columns) + column).ravel()
-    place, numbers = representatives(cells, len(entries) * len(columns)), np.arange(entries.size)
+    place, numbers = representatives(cells, len(entries) * len(columns)), np.arange(entries.size, dtype=np.int32)
     open_ = (place == numbers) & search.eligibility.table(context.history, columns).take(cells)
 
     sums, priority, start = {}, np.full(entries.size, 1e-9), 0
     for name, one in proposals.items():
-        places = place.reshape(entries.shape)[:, start : (start := start + one.items.shape[1])].ravel()
+        places = place.reshape(entries.shape)[:, start : (start := start + one.items.shape[1])].astype(np.intp).ravel()
         for kind, values in one.evidence.items():
             sums[f"{name}.{kind}"] = np.bincount(places, values.ravel(), entries.size)
         if one.ranked_by is None:
@@ -43,7 +43,7 @@ def find_candidates(sources: Mapping[str, CandidateSource], context: Context, se
             priority += sums[f"{name}.{kind}"]
 
     # The other entries get distinct priorities, because a partition of many equal values is slow.
-    priority = np.where(open_, priority, -numbers).astype(np.float32).reshape(entries.shape)
+    priority = np.where(open_, priority.astype(np.float32), -numbers.astype(np.float32)).reshape(entries.shape)
     chosen = top(priority, len(search.pool.items) + 1 if search.only_pool else search.size) + rows * entries.shape[1]
     items = (entries.take(chosen) * open_[chosen]).astype(np.int64)
     return Candidates(items, {name: summed.take(chosen) for name, summed in sums.items()})
