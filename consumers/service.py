@@ -1,12 +1,15 @@
 """The consumer service: one membership after another, until it is stopped."""
 
+import hmac
 import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import PurePath
 from threading import Event, Lock, Thread
 
 from kafka import KafkaAdminClient, KafkaConsumer, errors
+from sqlalchemy import Connection
 
 from freshrec.consumers.member import Member, Polled, consumer_options
 from freshrec.consumers.partitions import (
@@ -23,6 +26,8 @@ from freshrec.pipeline.ingestion.brokers import KafkaUnavailableError, check_kaf
 from freshrec.pipeline.ingestion.ingest import Counts, ingest
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.store.database import Store, StoreUnavailableError
+from freshrec.pipeline.store.heartbeats import Heartbeat
+from freshrec.pipeline.store.ledger import read_ledger
 from freshrec.pipeline.store.senders import read_senders
 
 log = logging.getLogger(__name__)
@@ -44,25 +49,32 @@ def consume(
     # Calls to an absent broker block for seconds and cannot be interrupted, so they get a thread that can be
     # left behind. It stores nothing once it is told to stop.
     worker = Thread(target=service.run, name="consume", daemon=True)
-    worker.start()
-    try:
-        while worker.is_alive() and not stop.is_set():
-            worker.join(0.05)
-    finally:
-        service.stop.set()
-        with service.storing:
-            pass
-        worker.join(1)
-    if service.failure:
-        raise service.failure
+    with Heartbeat(store, "consumer", lambda: service.trouble):
+        worker.start()
+        try:
+            while worker.is_alive() and not stop.is_set():
+                worker.join(0.05)
+        finally:
+            service.stop.set()
+            with service.storing:
+                pass
+            worker.join(1)
+        if service.failure:
+            raise service.failure
     return service.counts
+
+
+def _own_group(conn: Connection) -> str:
+    """Stores that shared a group would split the partitions, so each has its own. So does a copy under another name."""
+    name = PurePath(conn.engine.url.database or "").name
+    return f"freshrec-{hmac.new(read_ledger(conn).erasure_key, b'group:' + name.encode(), 'sha256').hexdigest()[:12]}"
 
 
 class _Service:
     def __init__(self, store: Store, settings: Settings, drain: bool, start: str | int) -> None:
         self._store, self._settings, self._drain, self._start = store, settings, drain, start
         self._awaited_topics: set[str] = set()
-        self._trouble: str | None = None
+        self.trouble: str | None = None
         self._reported_at = 0.0
         self.stop, self.storing = Event(), Lock()
         self.counts = Counts()
@@ -85,8 +97,9 @@ class _Service:
             self.stop.wait(_RETRY_SECONDS)
 
     def _take_part(self) -> None:
-        store, settings = self._store, self._settings
+        store = self._store
         with store.read() as conn:
+            settings = self._settings.model_copy(update={"group": self._settings.group or _own_group(conn)})
             seen = read_senders(conn)
         with plain_errors(settings), ExitStack() as cleanup:
             admin = cleanup.enter_context(connect(KafkaAdminClient, settings, request_timeout_ms=TIMEOUT_MS))
@@ -121,9 +134,9 @@ class _Service:
                 return
             self.counts += ingest(self._store, batch.parsed, batch.progress)
             member.acknowledge(batch)
-        if self._trouble:
+        if self.trouble:
             log.warning("Reading again.")
-            self._trouble = None
+            self.trouble = None
         if self._drain and self._has_reached(ends):
             self.stop.set()
 
@@ -137,6 +150,6 @@ class _Service:
         return EARLIEST if topic in self._awaited_topics and isinstance(self._start, str) else self._start
 
     def _report(self, trouble: str) -> None:
-        if trouble != self._trouble or time.monotonic() - self._reported_at > _REMIND_SECONDS:
+        if trouble != self.trouble or time.monotonic() - self._reported_at > _REMIND_SECONDS:
             log.warning("%s Waiting.", trouble)
-            self._trouble, self._reported_at = trouble, time.monotonic()
+            self.trouble, self._reported_at = trouble, time.monotonic()

@@ -43,6 +43,10 @@ In Python they are keywords: `Freshrec(window="15m")`. An unknown name is refuse
 one of `ms`, `s`, `m`, `h`, `d` and `w`. Keys, passwords and the store's URL are never stored, and no password
 is logged.
 
+The settings under Learning and after it belong to the store. A refresh keeps those that the live version was made
+with, unless you give another value, and `freshrec status` shows those that differ from the defaults. The value
+`default` resets one: `freshrec refresh --set dimension=default`.
+
 A version cannot go on learning once a setting marked ↻ has changed, so the next refresh rebuilds it from the
 stored events while the old one serves.
 """

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from freshrec.pipeline.data.ids import normalise_id
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.serving.request import LIST_OPTIONS, Options, Request
+from freshrec.pipeline.settings.stream import WindowSettings
 from freshrec.pipeline.settings.units import SECOND, parse_duration, parse_moment
 
 
@@ -23,12 +24,15 @@ def as_moment(value: str | datetime | None) -> int | None:
         raise FreshrecError(str(error)) from None
 
 
-def as_duration(value: str | timedelta | None) -> int | None:
+def as_window(value: str | timedelta | None, settings: WindowSettings) -> int | None:
+    """The length of a replay's windows: the argument, or else the setting if it was given. None picks one."""
+    if value is None:
+        return settings.window if "window" in settings.model_fields_set else None
     try:
-        length = None if value is None else parse_duration(value)
+        length = parse_duration(value)
     except ValueError as error:
         raise FreshrecError(str(error)) from None
-    if length is not None and length < SECOND:
+    if length < SECOND:
         raise FreshrecError("A window must be at least 1s long.")
     return length
 

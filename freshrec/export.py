@@ -40,6 +40,8 @@ def export(conn: Connection, view: View, path: Path, what: str, request: Request
     """Write from one version, a part at a time, and count the rows. The file appears whole or not at all."""
     if what not in _KINDS:
         raise FreshrecError(f"Cannot export {what!r}. Give one of {', '.join(_KINDS)}.")
+    if what != "lists" and (given := request.model_dump(exclude_defaults=True)):
+        raise FreshrecError(f"The option {min(given)} shapes lists, and has no effect on {what}. Leave it out.")
     if (suffix := path.suffix.lower()) not in (".parquet", ".csv"):
         raise FreshrecError(f"Cannot tell how to write {path}. End its name in .parquet or .csv.")
     version, rows = pl.lit(view.version.number if view.version else None, pl.Int64), 0

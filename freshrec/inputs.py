@@ -1,6 +1,6 @@
 """Whatever a caller hands over, a path, a table or records, as parsed chunks."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
@@ -16,7 +16,7 @@ from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.ingestion.parser import parse_frame, parse_graph, parse_items, parse_records
 from freshrec.pipeline.ingestion.parser.catalogue import check_items
 from freshrec.pipeline.ingestion.parser.columns import ITEMS
-from freshrec.pipeline.ingestion.parser.records import record_layouts, record_rows
+from freshrec.pipeline.ingestion.parser.records import record_rows
 from freshrec.pipeline.settings.reading import ReadingSettings
 from freshrec.producers import files
 
@@ -46,21 +46,12 @@ def item_chunks(source: Input, settings: ReadingSettings) -> Iterator[ParsedTabl
     if isinstance(source, str | PathLike):
         return files.read_items(Path(source), settings)
     if isinstance(source, Sequence):
-        return iter(item_tables([_encoder.encode(record) for record in source], "record {}".format, settings))
+        return iter([item_table([_encoder.encode(record) for record in source], "record {}".format, settings)])
     return iter([parse_items(_frame(source), settings, "table")])
 
 
-def item_tables(records: list[bytes], origin: Callable[[int], str], settings: ReadingSettings) -> list[ParsedTable]:
-    """A table for each set of fields, because in one table a field that a record lacks would be erased."""
-    places = defaultdict(list)
-    for place, layout in enumerate(record_layouts(records, ITEMS, settings)):
-        places[frozenset(field for field, _ in layout)].append(place)
-
-    def parse(own: list[int]) -> ParsedTable:
-        rows = record_rows([records[place] for place in own], lambda n: origin(own[n]), ITEMS, settings)
-        return check_items(rows, settings)
-
-    return [parse(own) for own in places.values()]
+def item_table(records: list[bytes], origin: Callable[[int], str], settings: ReadingSettings) -> ParsedTable:
+    return check_items(record_rows(records, origin, ITEMS, settings), settings)
 
 
 def graph_chunks(source: Input, settings: ReadingSettings) -> Iterator[ParsedTable]:

@@ -19,6 +19,7 @@ from freshrec.producers import lines as text_lines
 # In order of preference, where two fit a file equally well.
 SEPARATORS = ("::", "\t", ";", ",", "|", " ")
 
+_ROWS_SAMPLED = 1000
 _INSIDE = '(?:[^"]|"")*'
 _TEXT = pl.col("text")
 
@@ -52,14 +53,17 @@ def unquote(cell: pl.Expr) -> pl.Expr:
 
 
 def table_rows(path: Path, table: Table) -> Iterator[RawRows]:
-    waiting = None
+    waiting, rows_are_whole = None, True
     for block in text_lines.read_lines(path, text_lines.BLOCK_CHARS):
         block = block.filter(pl.col("line") >= table.first_line)
         block = block if waiting is None else pl.concat([waiting, block])
         records, waiting = _join_quoted(block, table.separator, more=True)
-        yield _rows(records, table, path.name)
+        # Where rows leave out their last, empty cells, a short last row is no sign that the file was cut.
+        sample = records.filter(pl.col("ended"), text_lines.is_filled(table.separator))["text"].tail(_ROWS_SAMPLED)
+        rows_are_whole &= bool((sample.str.count_matches(table.separator, literal=True) >= table.width - 1).all())
+        yield _rows(records, table, path.name, rows_are_whole)
     if waiting is not None and waiting.height:
-        yield _rows(_join_quoted(waiting, table.separator, more=False)[0], table, path.name)
+        yield _rows(_join_quoted(waiting, table.separator, more=False)[0], table, path.name, rows_are_whole)
 
 
 def _pad(separator: str) -> str:
@@ -103,7 +107,7 @@ def _join_quoted(block: pl.DataFrame, separator: str, more: bool) -> tuple[pl.Da
     return records.filter(pl.Series(keep)), block[done:]
 
 
-def _rows(records: pl.DataFrame, table: Table, name: str) -> RawRows:
+def _rows(records: pl.DataFrame, table: Table, name: str, rows_are_whole: bool) -> RawRows:
     records = records.filter(text_lines.is_filled(table.separator))
     has_quotes = table.separator != "::" and records["text"].str.contains('"', literal=True).any()
     too_long = _TEXT.str.len_bytes() > MAX_RECORD_BYTES
@@ -121,6 +125,8 @@ def _rows(records: pl.DataFrame, table: Table, name: str) -> RawRows:
         .then(pl.lit(f"row has no {table.separator!r}"))
         .when(cells.list.slice(table.width).list.join("").str.strip_chars(BLANKS + '"') != "")
         .then(pl.lit(f"row has more than {table.width} cells; quote those that hold {table.separator!r}"))
+        .when(~pl.col("ended"), cells.list.len() <= max(table.columns.values()), pl.lit(rows_are_whole))
+        .then(pl.lit("the file ends in the middle of this row"))
     )
     values = {field: cells.list.get(index, null_on_oob=True) for field, index in table.columns.items()}
     split = split_cells(table.separator) if has_quotes else _TEXT.str.split(table.separator)
@@ -132,4 +138,9 @@ def _rows(records: pl.DataFrame, table: Table, name: str) -> RawRows:
         bad = records[indices]
         return [f"{name}:{line}" for line in bad["line"]], bad["text"].str.slice(0, MAX_RAW_CHARS).to_list()
 
-    return RawRows(fields, trace)
+    def given() -> pl.DataFrame:
+        # An empty cell at the very end of a file may have been cut off.
+        count = split.list.len() - (~pl.col("ended") & _TEXT.str.ends_with(table.separator))
+        return records.select(**{field: count > index for field, index in table.columns.items()})
+
+    return RawRows(fields, trace, given)

@@ -20,7 +20,7 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 def read_lines(path: Path, block_chars: int) -> Iterator[pl.DataFrame]:
-    """Frames of `line` (from 1) and `text`.
+    """Frames of `line` (from 1), `text` and `ended`, which is false for a last line with no line break after it.
 
     A byte that is not UTF-8 becomes NUL, which no row may hold, so it costs its own row and no other. An
     overlong line is cut, but stays over the limit.
@@ -37,7 +37,7 @@ def read_lines(path: Path, block_chars: int) -> Iterator[pl.DataFrame]:
                 rest = rest[: MAX_RECORD_BYTES + 1]
                 if newline:
                     lines = pl.Series("text", [whole]).str.split("\n")[0].alias("text")
-                    yield pl.select(line=pl.int_range(number, number + len(lines)), text=lines)
+                    yield pl.select(line=pl.int_range(number, number + len(lines)), text=lines, ended=bool(block))
                     number += len(lines)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise FreshrecError(
@@ -56,7 +56,7 @@ def read_head(path: Path) -> pl.DataFrame:
     """The first lines that are not blank."""
     head = pl.DataFrame(schema={"line": pl.Int64, "text": pl.String})
     for lines in read_lines(path, 64 * 1024):
-        head = pl.concat([head, lines.filter(is_filled())]).head(HEAD_LINES)
+        head = pl.concat([head, lines.filter(is_filled()).drop("ended")]).head(HEAD_LINES)
         if head.height == HEAD_LINES:
             break
     if head.is_empty():

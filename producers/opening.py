@@ -9,9 +9,9 @@ from pathlib import Path
 import polars as pl
 
 from freshrec.pipeline.errors import FreshrecError
-from freshrec.pipeline.ingestion.parser.columns import EVENTS, ColumnError, Kind, require_columns
+from freshrec.pipeline.ingestion.parser.columns import ColumnError, Kind, require_columns
 from freshrec.pipeline.ingestion.parser.frames import flatten, frame_rows
-from freshrec.pipeline.ingestion.parser.records import Layout, record_layouts, record_rows
+from freshrec.pipeline.ingestion.parser.records import record_layouts, record_rows
 from freshrec.pipeline.ingestion.parser.rows import PROBLEM, RawRows
 from freshrec.pipeline.settings.reading import ReadingSettings
 from freshrec.producers import lines as text_lines
@@ -99,15 +99,7 @@ def _open_json_lines(path: Path, head: pl.DataFrame, kind: Kind, settings: Readi
 
     def chunks() -> Iterator[RawRows]:
         for block in text_lines.read_lines(path, text_lines.BLOCK_CHARS):
-            block = block.filter(text_lines.is_filled())
-            if kind is EVENTS or block.is_empty():
-                yield parse(block)
-                continue
-            # An item changes only in the fields that its own record has, so each layout is its own chunk.
-            groups: dict[Layout, list[int]] = {}
-            for index, layout in enumerate(record_layouts(_values(block), kind, settings)):
-                groups.setdefault(layout, []).append(index)
-            yield from (parse(block[indices]) for indices in groups.values())
+            yield parse(block.filter(text_lines.is_filled()))
 
     columns = dict(pair for layout in record_layouts(_values(head), kind, settings) for pair in layout)
     optional = {"user_id"} if settings.session_as_user else set()

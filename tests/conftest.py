@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from freshrec.pipeline.store.database import Store
+from tests.browser import chromium
 from tests.services import Kafka, MissingServiceError, Postgres, Server, fresh_database
 
 
@@ -84,4 +85,10 @@ def store(store_url: str) -> Iterator[Store]:
 @pytest.fixture
 def sqlite_store(sqlite_url: str) -> Iterator[Store]:
     with Store(sqlite_url) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as opened:
         yield opened

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from freshrec.api.recommender import Freshrec, When
-from freshrec.arguments import as_duration, as_moment
+from freshrec.arguments import as_moment, as_window
 from freshrec.inputs import Input
 from freshrec.pipeline.backtest.run import parse_recipes, run_backtest
 from freshrec.pipeline.backtest.split import TimeSplit
@@ -36,7 +36,7 @@ def backtest(
     """Replay a log for each recipe in `compare`, by default the one in the settings, beside the baselines."""
     settings = settings.replace(**changes) if settings else load_settings(**changes)
     recipes = parse_recipes(compare, settings)
-    length, given = as_duration(window), None if lists is None else read_lists(Path(lists), settings)
+    length, given = as_window(window, settings), None if lists is None else read_lists(Path(lists), settings)
 
     with tempfile.TemporaryDirectory(prefix="freshrec-") as folder:
         path = Path(folder, "backtest.db")

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 lazy from sqlalchemy import Connection
 
-from freshrec.arguments import as_duration, as_id, as_ids, as_moment, as_request
+from freshrec.arguments import as_id, as_ids, as_moment, as_request, as_window
 from freshrec.pipeline.progress import track
 from freshrec.pipeline.settings import Settings, load_settings
 from freshrec.pipeline.store import events, rejects, tasks, versions
@@ -82,7 +82,7 @@ class Freshrec:
         on_step: Callable[[Counts | Plan | Version], None] = lambda _: None,
     ) -> list[Version]:
         """Ingest, train a base, then learn the last windows one by one. Run again, it resumes."""
-        length, made = as_duration(window), []
+        length, made = as_window(window, self.settings), []
         with self.store.read() as conn:
             check_graph(conn, settle_recipe(conn, self.settings))
         on_step(self.ingest(*sources, until=until))
@@ -96,7 +96,7 @@ class Freshrec:
 
     def refresh(self, *, flush: bool = False) -> list[Version]:
         """Learn the windows that have closed. `flush` closes the open ones first."""
-        return list(refresh_now(self._refresher, flush_windows if flush else close_windows))
+        return refresh_now(self._refresher, flush_windows if flush else close_windows)
 
     def retrain(self) -> Version:
         """Rebuild from all stored events while the live version serves."""
@@ -123,6 +123,11 @@ class Freshrec:
     def similar(self, item: object, k: int = 20, **options: Any) -> list[Item]:
         with self._viewing() as (_, view):
             return view.recommend_to_visitor(as_request(options | {"k": k}, "similar", [item])).items
+
+    def unmatched(self, **options: Any) -> dict[str, list[str]]:
+        """By option, the items, categories and domains that the store does not know."""
+        with self._viewing() as (_, view):
+            return view.unmatched(as_request(options))
 
     def interests(self, user: object) -> list[Interest]:
         with self._viewing() as (conn, view):
@@ -155,6 +160,7 @@ class Freshrec:
         with self.store.read() as conn:
             live = versions.live_version(conn)
             found = {*tasks.tasks_set_aside(conn), *tasks.tasks_after(conn, live.last_task if live else 0)}
+            found.update(tasks.read_tasks(conn, live.left_out if live else []))
         return sorted(found, key=lambda task: task.id)
 
     def rejects(self, limit: int | None = 100) -> list[rejects.Reject]:

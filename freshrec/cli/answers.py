@@ -7,7 +7,7 @@ import typer
 
 import freshrec
 from freshrec.cli.app import Json, command
-from freshrec.cli.output import show_json, show_table
+from freshrec.cli.output import say, show_json, show_table
 from freshrec.cli.request import with_request
 from freshrec.formatting import when
 from freshrec.pipeline.errors import FreshrecError
@@ -19,7 +19,7 @@ lazy from freshrec.producers.users import read_users
 PANEL = "Ask"
 
 
-@command(PANEL)
+@command(PANEL, answers=True)
 @with_request
 def recommend(
     settings: Settings,
@@ -35,6 +35,7 @@ def recommend(
     if not wanted:
         raise FreshrecError("Name at least one user, or give --users FILE.")
     with freshrec.Freshrec(settings) as rec:
+        report_unmatched(rec, options)
         for answer in rec.recommend_many(wanted, **options):
             if as_json:
                 show_json(answer)
@@ -42,19 +43,20 @@ def recommend(
                 show_recommendation(rec, answer)
 
 
-@command(PANEL)
+@command(PANEL, answers=True)
 @with_request
 def similar(settings: Settings, options: dict[str, Any], item: str, as_json: Json = False) -> None:
     """Show the items most like an item."""
     with freshrec.Freshrec(settings) as rec:
         items = rec.similar(item, **options)
+        report_unmatched(rec, options)
         if as_json:
             show_json({"item_id": item, "items": items})
         else:
             _show_items(rec, items, f"Like {rec.titles([item])[0] or item}")
 
 
-@command(PANEL)
+@command(PANEL, answers=True)
 def interests(settings: Settings, user: str, as_json: Json = False) -> None:
     """Show a user's interests, each with its age and nearest items."""
     with freshrec.Freshrec(settings) as rec:
@@ -62,6 +64,13 @@ def interests(settings: Settings, user: str, as_json: Json = False) -> None:
             show_json({"user_id": user, "interests": rec.interests(user)})
         else:
             show_interests(rec, user)
+
+
+def report_unmatched(rec: freshrec.Freshrec, options: dict[str, Any]) -> None:
+    for name, values in rec.unmatched(**options).items():
+        say(
+            f"--{name} matched nothing for {', '.join(map(repr, values[:10]))}. Repeat the flag to give several values."
+        )
 
 
 def show_recommendation(rec: freshrec.Freshrec, answer: Recommendation) -> None:

@@ -1,7 +1,7 @@
 """The command group, and the options that every command shares."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +11,10 @@ import typer
 from freshrec.cli.output import showing_progress
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.settings import Settings, load_settings
+from freshrec.pipeline.settings.learning import LearningSettings, recorded_settings
+lazy from freshrec.pipeline.store.database import Store
+lazy from freshrec.pipeline.store.versions import live_version
+lazy from freshrec.pipeline.versions.recipes import check_names
 
 app = typer.Typer(
     help="Keep a recommender fresh from a stream of events. Start with `freshrec demo`.",
@@ -29,14 +33,20 @@ KAFKA = ("brokers", "topic")
 type Command = Callable[..., None]
 
 
-def command(panel: str, *flags: str, name: str | None = None) -> Callable[[Command], Command]:
-    """Register a function of the settings and its own options. `flags` names the settings that get a flag."""
+def command(panel: str, *flags: str, name: str | None = None, answers: bool = False) -> Callable[[Command], Command]:
+    """Register a function of the settings and its own options. `flags` names the settings that get a flag.
+
+    `answers` marks a command that answers from the live version, and learns nothing.
+    """
 
     def register(function: Command) -> Command:
         @wraps(function)
         def run(config: str | None, assignments: list[str] | None, **options: Any) -> None:
             given = {flag: value for flag in ("db", *flags) if (value := options.pop(f"setting_{flag}")) is not None}
-            settings = load_settings(config, **dict(map(_assignment, assignments or [])) | given)
+            assigned = dict(map(_assignment, assignments or []))
+            settings = load_settings(config, **assigned | given)
+            if answers:
+                _refuse_unheeded(settings, assigned)
             with showing_progress(settings):
                 function(settings, **options)
 
@@ -49,6 +59,21 @@ def command(panel: str, *flags: str, name: str | None = None) -> Callable[[Comma
         return function
 
     return register
+
+
+def _refuse_unheeded(settings: Settings, assigned: Iterable[str]) -> None:
+    """Lists come from the live version as it was learned, so another learning setting would have no effect."""
+    if not (names := LearningSettings.model_fields.keys() & set(assigned) - {"exclude_seen"}):
+        return
+    check_names(settings)
+    with Store(settings.db.get_secret_value()) as store, store.read() as conn:
+        live = live_version(conn)
+    learned, given = recorded_settings(live.settings if live else {}).record(), settings.record()
+    if name := min((name for name in names if given[name] != learned[name]), default=None):
+        raise FreshrecError(
+            f"The store's {name} is {learned[name]}, and this command does not learn. "
+            f"Change it with `freshrec refresh --set {name}=...`."
+        )
 
 
 def set_parameters(function: Command, parameters: list[inspect.Parameter]) -> None:

@@ -13,11 +13,13 @@ from freshrec.cli.output import say, show, show_json, show_table
 from freshrec.formatting import when
 from freshrec.pipeline.progress import track
 from freshrec.pipeline.settings import Settings
+from freshrec.pipeline.settings.reading import InterestSettings
 from freshrec.pipeline.settings.units import format_moment
 lazy from freshrec.inputs import event_chunks
 lazy from freshrec.pipeline.ingestion.ingest import Counts
 lazy from freshrec.pipeline.ingestion.interest import interest
 lazy from freshrec.pipeline.ingestion.loading import Loaded
+lazy from freshrec.pipeline.store.versions import live_version
 lazy from freshrec.producers.files import describe
 lazy from freshrec.producers.publish import publish
 
@@ -44,7 +46,9 @@ def ingest(
         else:
             show(summary(counts))
         if set(types) - {""}:
-            say(f"Types: {_types(settings, dict(types.most_common(20)))}")
+            with rec.store.read() as conn:
+                live = live_version(conn)
+            say(f"Types: {_types(settings.over(live.settings if live else {}), dict(types.most_common(20)))}")
         report_rejects(rec, counts.rejected, counts.accepted + counts.duplicates)
 
 
@@ -135,7 +139,7 @@ def _report_table(rec: freshrec.Freshrec, loaded: Loaded, noun: str, as_json: bo
     report_rejects(rec, loaded.rejected, loaded.accepted)
 
 
-def _types(settings: Settings, counts: dict[str, int]) -> str:
+def _types(settings: InterestSettings, counts: dict[str, int]) -> str:
     weights = (
         pl.DataFrame({"event_type": list(counts)})
         .with_columns(rating=pl.lit(None, pl.Float64))

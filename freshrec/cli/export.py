@@ -6,14 +6,14 @@ from typing import Annotated, Any
 import typer
 
 import freshrec
-from freshrec.cli.answers import PANEL
+from freshrec.cli.answers import PANEL, report_unmatched
 from freshrec.cli.app import Json, command
 from freshrec.cli.output import show, show_json
 from freshrec.cli.request import with_request
 from freshrec.pipeline.settings import Settings
 
 
-@command(PANEL)
+@command(PANEL, answers=True)
 @with_request
 def export(
     settings: Settings,
@@ -25,6 +25,7 @@ def export(
     """Write a list for every user, or the vectors of items or interests."""
     with freshrec.Freshrec(settings) as rec:
         rows = rec.export(file, what, **options)
+        report_unmatched(rec, options)
     if as_json:
         show_json({"rows": rows})
     else:

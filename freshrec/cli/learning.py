@@ -25,7 +25,10 @@ lazy from freshrec.producers.simulator import Simulation
 
 PANEL = "Learn"
 
-Window = Annotated[str | None, typer.Option(help="Window length, such as 7d. By default it is picked from the log.")]
+Window = Annotated[
+    str | None,
+    typer.Option(help="Window length, such as 7d. By default the setting, if it is set, or else picked from the log."),
+]
 Last = Annotated[int, typer.Option(min=1, max=10_000, help="How many of the last windows to take one by one.")]
 Until = Annotated[str | None, typer.Option(help="Ignore events from this date or time on.")]
 Items = Annotated[Path | None, typer.Option("--items", help="A catalogue to load first.")]
@@ -93,7 +96,7 @@ def replay(
             if file and (rejected := load(file).rejected):
                 say(f"{rejected:,} rows of {file} were rejected; `freshrec rejects` lists them.")
     with freshrec.Freshrec(settings) as rec:
-        narrator = replay_narrator(rec, picked=window is None)
+        narrator = replay_narrator(rec, picked=window is None and "window" not in settings.model_fields_set)
         versions = rec.replay(*files, window=window, last=last, until=until, on_step=narrator)
         live = rec.status().live_version
     if as_json:

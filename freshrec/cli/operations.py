@@ -18,7 +18,7 @@ PANEL = "Operate"
 
 @command(PANEL)
 def status(settings: Settings, as_json: Json = False) -> None:
-    """Show events, lag, tasks, the live version, and when the next refresh is due."""
+    """Say whether all is well, and show events, lag, tasks, the live version and its settings."""
     with freshrec.Freshrec(settings) as rec:
         now = rec.status()
     if as_json:
@@ -26,10 +26,12 @@ def status(settings: Settings, as_json: Json = False) -> None:
     live = f"{now.live_version}, covering events up to {when(now.covered_until)}" if now.live_version else "none yet"
     tasks = now.tasks
     lines = {
+        "healthy" if now.health.ok else "NOT HEALTHY": now.health.summary,
         "store": f"{rec.store.name}, {now.database_bytes / 1e6:,.1f} MB",
         "events": f"{now.events:,}" + (f", the newest at {when(now.newest_event)}" if now.events else ""),
         "rejects": f"{now.rejects:,}",
         "live version": live,
+        "settings": ", ".join(f"{name}={value}" for name, value in now.settings.items()) or None,
         "tasks": f"{tasks.total:,}: {tasks.waiting:,} waiting, {tasks.failing:,} failing, "
         f"{tasks.set_aside:,} set aside",
         "last failure": now.task_error,
@@ -80,7 +82,7 @@ def versions(settings: Settings, as_json: Json = False) -> None:
 def tasks(
     settings: Settings,
     set_aside: Annotated[list[int] | None, typer.Option(help="Skip this task; may be repeated.")] = None,
-    restore: Annotated[list[int] | None, typer.Option(help="Undo that. If later tasks were learned, retrain.")] = None,
+    restore: Annotated[list[int] | None, typer.Option(help="Undo that; the next refresh learns it.")] = None,
     as_json: Json = False,
 ) -> None:
     """List the tasks that wait or were set aside."""

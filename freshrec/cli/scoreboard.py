@@ -17,10 +17,12 @@ _SCORES = [f"{horizon}_{kind}" for horizon in ("next_window", "next_event") for 
 
 def describe_version(version: Version) -> str:
     metrics = version.metrics
+    if version.weights_from or version.first_task > version.last_task:
+        return f"Version {version.number} is live: {version.reason}."
     how = "trained from nothing on" if version.root == version.number else "learned"
     text = f"Version {version.number} {how} {version.events:,} events up to {when(version.cutoff.end)}"
     text += f" in {metrics['seconds']:.1f} s."
-    if version.root == version.number:
+    if version.root == version.number and version.settings.get("exclude_seen") is None:
         text += (
             " Few events are repeats, so seen items are left out of lists."
             if metrics["excludes_seen"]
@@ -49,7 +51,7 @@ def show_scoreboard(versions: list[Version]) -> None:
     rows: list[list[object]] = [[when(v.cutoff.end), v.events, *map(v.metrics.get, _SCORES)] for v in scored]
 
     def mean(name: str) -> float | None:
-        counts = [version.metrics[f"{name.rpartition('_')[0]}_queries"] for version in scored]
+        counts = [version.metrics[f"{name.rpartition('_')[0]}_users"] for version in scored]
         total = sum(version.metrics.get(name, 0) * count for version, count in zip(scored, counts, strict=True))
         return total / sum(counts) if sum(counts) else None
 
@@ -68,7 +70,7 @@ def show_backtest(result: Backtest) -> None:
         if missing := [horizon.replace("_", " ") for horizon in window.queries if horizon not in window.scored]:
             show(f"Not scored, too few queries: the window ending {when(window.end)} ({' and '.join(missing)}).")
     show(f"Left out for having no earlier event: {sum(window.newcomers for window in result.windows):,} users.\n")
-    for horizon, rival in result.best_baseline.items():
+    for horizon, baseline in result.best_baseline.items():
         rows = []
         for contender in result.contenders:
             q = contender.quality[horizon]
@@ -77,7 +79,7 @@ def show_backtest(result: Backtest) -> None:
                 {
                     "": contender.name,
                     "recall": q.recall,
-                    f"against {rival}": None if contender.name == rival else f"{gap.low:+.4f} to {gap.high:+.4f}",
+                    f"against {baseline}": None if contender.name == baseline else f"{gap.low:+.4f} to {gap.high:+.4f}",
                     "hit rate": q.hit_rate,
                     "NDCG": q.ndcg,
                     "MRR": q.mrr,

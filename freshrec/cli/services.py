@@ -38,7 +38,7 @@ def schedule(settings: Settings) -> None:
     services.schedule(settings, services.begin(settings))
 
 
-@command(PANEL, *LISTENING)
+@command(PANEL, *LISTENING, answers=True)
 def serve(settings: Settings) -> None:
     """Answer over HTTP, with the dashboard and metrics."""
     serve_until_stopped(settings)

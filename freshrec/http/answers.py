@@ -42,7 +42,9 @@ def add_routes(app: FastAPI, engine: Engine) -> None:
     async def similar(item_id: Id, options: Annotated[Options, Query()]) -> Response:
         """The items most like an item."""
         answer = await engine.recommend_to_visitor(to_request(options, kind="similar", items=[item_id]))
-        return reply({"item_id": item_id, "items": answer.items})
+        return reply(
+            {"item_id": item_id, "items": answer.items} | ({"unmatched": answer.unmatched} if answer.unmatched else {})
+        )
 
     @app.get("/interests/{user_id:path}", tags=["Ask"])
     async def interests(user_id: Id) -> Response:

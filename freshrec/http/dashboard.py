@@ -5,13 +5,19 @@ from contextlib import suppress
 from statistics import fmean
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Query
+from fastapi import FastAPI, Query, Response
+from fastapi import Request as HTTPRequest
+from fastapi.exception_handlers import http_exception_handler
 from fastapi.responses import HTMLResponse
+from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import Connection
+from starlette.exceptions import HTTPException
 
 from freshrec.arguments import as_id
 from freshrec.formatting import when
 from freshrec.http.engine import Engine
+from freshrec.http.examples import EXAMPLES
+from freshrec.http.metrics import Metrics
 from freshrec.http.replies import read_store, status_of
 from freshrec.pages import charts, render
 from freshrec.pipeline.data.timelines import Timelines
@@ -23,11 +29,11 @@ from freshrec.pipeline.serving.view import View
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.units import wall_clock
 from freshrec.pipeline.store.database import Store
-from freshrec.pipeline.store.events import user_events
+from freshrec.pipeline.store.events import count_user_events, user_events
 from freshrec.pipeline.store.memories import recent_users
 from freshrec.pipeline.store.rejects import list_rejects
-from freshrec.pipeline.store.versions import Version, list_versions
-from freshrec.pipeline.training.status import Status, read_status
+from freshrec.pipeline.store.versions import Version, list_versions, live_lineage
+from freshrec.pipeline.training.status import read_status
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
@@ -38,16 +44,16 @@ _ROWS_SHOWN = 10
 _SECONDS = 10
 
 
-def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine) -> None:
+def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine, metrics: Metrics) -> None:
     def read_overview(conn: Connection) -> dict[str, Any]:
-        status, versions = read_status(conn, settings), list_versions(conn)
+        scored = [one for one in live_lineage(conn) if any(f"{name}_recall" in one.metrics for name in HORIZONS)]
         return {
-            "status": status,
-            "versions": versions,
+            "status": read_status(conn, settings, engine.heartbeat.current()),
+            "versions": list_versions(conn),
             "rejects": list_rejects(conn, _ROWS_SHOWN),
             "users": recent_users(conn, 8),
-            "quality": _quality(versions),
-            "troubles": _troubles(status, versions, engine),
+            "quality": _quality(scored),
+            "scored": [one.number for one in scored],
             "now": wall_clock(),
         }
 
@@ -59,18 +65,37 @@ def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine) -
             return _page("problem.html", status_of(error), message=str(error))
 
     @app.get("/user", include_in_schema=False)
-    async def user(user_id: Annotated[str, Query(alias="id")] = "") -> HTMLResponse:
+    async def user(
+        user_id: Annotated[str, Query(alias="id")] = "", skip: Annotated[int, Query(ge=0, le=2**31)] = 0
+    ) -> HTMLResponse:
         user_id = as_id(user_id)
+
+        def read_history(conn: Connection) -> tuple[list[dict[str, Any]], int]:
+            return user_events(conn, user_id, _ROWS_SHOWN, skip=skip).to_dicts(), count_user_events(conn, user_id)
+
         try:
-            events = await read_store(store, lambda conn: user_events(conn, user_id, _ROWS_SHOWN).to_dicts(), _SECONDS)
+            events, total = await read_store(store, read_history, _SECONDS)
             found = await engine.look(lambda view, timelines: _user(view, timelines, events), [user_id])
-            return _page("user.html", user_id=user_id, events=events[::-1], **found)
+            return _page(
+                "user.html", user_id=user_id, events=events[::-1], total=total, skip=skip, page=_ROWS_SHOWN, **found
+            )
         except FreshrecError as error:
             return _page("problem.html", status_of(error), message=str(error))
 
     @app.get("/docs", include_in_schema=False)
     async def docs() -> HTMLResponse:
-        return _page("docs.html", api=app.openapi())
+        families = text_string_to_metric_families((await metrics.scrape()).decode())
+        shown = [one for one in families if one.name.startswith("freshrec_") and not one.name.endswith("_created")]
+        return _page("docs.html", api=app.openapi(), examples=EXAMPLES, metrics=shown)
+
+    @app.exception_handler(HTTPException)
+    async def wrong_address(request: HTTPRequest, error: HTTPException) -> Response:
+        """A browser gets a page with a way back, and a program gets JSON."""
+        if "text/html" not in request.headers.get("accept", ""):
+            return await http_exception_handler(request, error)
+        root = "../" * (request.scope["path"].count("/") - 1) or "./"
+        message = "There is no page at this address. The links above lead to those that there are."
+        return _page("problem.html", error.status_code, message=message, root=root)
 
 
 def _page(template: str, code: int = 200, /, **values: Any) -> HTMLResponse:
@@ -81,33 +106,13 @@ def _quality(versions: list[Version]) -> dict[Horizon, tuple[charts.Chart, float
     """For each horizon that was scored: the chart, our mean recall, and that of trending."""
     found = {}
     for horizon in HORIZONS:
-        # A window that was retried counts as it was first scored.
         first = {v.cutoff.end: v.metrics for v in reversed(versions) if f"{horizon}_recall" in v.metrics}
         if ends := sorted(first):
-            ours, theirs, queries = (
-                [first[end][f"{horizon}_{name}"] for end in ends] for name in ("recall", "trending", "queries")
-            )
+            ours, theirs = ([first[end][f"{horizon}_{name}"] for end in ends] for name in ("recall", "trending"))
+            people = [first[end][f"{horizon}_users"] for end in ends]
             chart = charts.over_time(ends, {("freshrec", "c0"): ours, ("trending", "b0"): theirs})
-            found[horizon] = chart, fmean(ours, queries), fmean(theirs, queries)
+            found[horizon] = chart, fmean(ours, people), fmean(theirs, people)
     return found
-
-
-def _troubles(status: Status, versions: list[Version], engine: Engine) -> list[str]:
-    tasks, newest = status.tasks, versions[-1] if versions else None
-    refused = newest and newest.verdict == "refused" and newest.number != status.live_version
-    troubles = [
-        engine.follower.problem or engine.view.damage,
-        status.held and "A rollback holds the live version. `freshrec release` lets learning go on.",
-        refused and newest and f"The gate refused version {newest.number}: {newest.reason}.",
-        tasks.failing and f"Tasks failing: {tasks.failing:,}. The last failure: {status.task_error}",
-        tasks.set_aside and f"Tasks set aside: {tasks.set_aside:,}. `freshrec tasks` lists them.",
-        *(
-            f"Records of {one.topic}[{one.partition}] were lost before they were read: {one.gaps[-1].reason}."
-            for one in status.partitions
-            if one.gaps
-        ),
-    ]
-    return [trouble for trouble in troubles if isinstance(trouble, str)]
 
 
 def _user(view: View, timelines: Timelines, events: list[dict[str, Any]]) -> dict[str, Any]:

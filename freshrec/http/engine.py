@@ -19,6 +19,7 @@ from freshrec.pipeline.serving.view import View
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.units import SECOND
 from freshrec.pipeline.store.database import Store
+from freshrec.pipeline.store.heartbeats import Heartbeat
 
 _JOBS_AT_ONCE = 64
 _ITEMS_AT_ONCE = 2000
@@ -39,6 +40,7 @@ class Engine:
         self.follower = Follower(store, self.view)
         self.cache = UserCache(store, settings.cache_megabytes << 20, self._patience)
         self.counts: Counter[str] = Counter(personal=0, trending=0, degraded=0, calls=0)
+        self.heartbeat = Heartbeat(store, "server", lambda: self.follower.problem or self.view.damage)
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         worker = threading.Thread(target=self._run, name="engine", daemon=True)
         self._threads = [self.follower.thread, self.cache.thread, worker]

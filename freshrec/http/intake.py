@@ -1,5 +1,6 @@
 """The routes that take events and items, through the same parser and ingest as every other source."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -8,8 +9,9 @@ import polars as pl
 from fastapi import FastAPI, Request, Response
 
 from freshrec.http.engine import Engine
+from freshrec.http.examples import EXAMPLES
 from freshrec.http.replies import from_store, reply
-from freshrec.inputs import item_tables
+from freshrec.inputs import item_table
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.ingestion.ingest import ingest
 from freshrec.pipeline.ingestion.loading import load_table
@@ -25,6 +27,25 @@ _BAD_BODY = f"The body must be a JSON object, a list of them, or one a line, eac
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _whole = msgspec.json.Decoder(msgspec.Raw).decode
 
+_EVENT_FIELDS = frozendict(
+    user_id=("string", "Who acted."),
+    item_id=("string", "What they acted on."),
+    timestamp=("string", "ISO 8601, or a number of seconds, milliseconds or microseconds since 1970."),
+    event_type=("string", "Such as view, cart, purchase or dislike. It sets the event's weight."),
+    rating=("number", "For a rating."),
+    domain=("string", "The part of the site, such as books."),
+    session_id=("string", "The visit that the event belongs to."),
+)
+_ITEM_FIELDS = frozendict(
+    item_id=("string", "The id that events use."),
+    title=("string", "Shown on the dashboard and the command line."),
+    categories=("array", "For the category and diversity options."),
+    domain=("string", "For the domain option."),
+    hidden=("boolean", "Keeps it out of every list."),
+    available_from=("string", "It is in no list before this time."),
+    available_until=("string", "It is in no list from this time on."),
+)
+
 type Stored = tuple[dict[str, int], pl.DataFrame]
 """The counts, and the rejects."""
 
@@ -37,8 +58,8 @@ def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine) -
         return asdict(ingest(store, parsed)), parsed.rejects
 
     def store_items(body: bytes) -> Stored:
-        tables = item_tables(_records(body), lambda n: f"POST /items, record {n + 1}", item_settings)
-        return asdict(load_table(store, tables, upsert_items)), pl.concat(one.rejects for one in tables)
+        table = item_table(_records(body), lambda n: f"POST /items, record {n + 1}", item_settings)
+        return asdict(load_table(store, [table], upsert_items)), table.rejects
 
     async def report(counts: dict[str, int], rejects: pl.DataFrame) -> Response:
         if counts["accepted"]:
@@ -47,17 +68,13 @@ def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine) -
         all_bad = counts["rejected"] == sum(counts.values())
         return reply({**counts, "rejects": reasons}, 422 if all_bad else 200)
 
-    event = {"user_id": "ada", "item_id": "tent-2", "timestamp": "2024-03-31T18:00:00Z", "event_type": "view"}
-
-    @app.post("/events", tags=["Send"], openapi_extra=_takes(event))
+    @app.post("/events", tags=["Send"], openapi_extra=_takes("/events", _EVENT_FIELDS, required=3))
     async def post_events(request: Request) -> Response:
         """Store an event, a list of them, or one a line. They count in this replica's next answer."""
         body = await request.body()
         return await report(*await from_store(lambda: store_events(body)))
 
-    item = {"item_id": "tent-2", "title": "Tent for two", "categories": ["Camping"], "hidden": False}
-
-    @app.post("/items", tags=["Send"], openapi_extra=_takes(item))
+    @app.post("/items", tags=["Send"], openapi_extra=_takes("/items", _ITEM_FIELDS, required=1))
     async def post_items(request: Request) -> Response:
         """Add to the catalogue, or update the fields that each record has. It takes effect at once."""
         body = await request.body()
@@ -81,7 +98,13 @@ def _records(body: bytes) -> list[bytes]:
     return records
 
 
-def _takes(example: dict[str, Any]) -> dict[str, Any]:
-    schema = {"type": "array", "items": {"type": "object"}, "maxItems": MAX_RECORDS}
-    content = {"application/json": {"schema": schema, "example": [example]}}
+def _takes(path: str, fields: Mapping[str, tuple[str, str]], required: int) -> dict[str, Any]:
+    """The body in the OpenAPI document. The first `required` fields must be there."""
+    properties = {
+        name: {"type": kind, "description": text} | ({"items": {"type": "string"}} if kind == "array" else {})
+        for name, (kind, text) in fields.items()
+    }
+    record = {"type": "object", "properties": properties, "required": list(fields)[:required]}
+    schema = {"type": "array", "items": record, "maxItems": MAX_RECORDS}
+    content = {"application/json": {"schema": schema, "example": EXAMPLES[path].body}}
     return {"requestBody": {"required": True, "content": content}}

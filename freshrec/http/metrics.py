@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
+from sqlalchemy import Connection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from freshrec.http.engine import Engine
@@ -15,7 +16,8 @@ from freshrec.pipeline.evaluation.scoring import HORIZONS
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.units import SECOND, wall_clock
 from freshrec.pipeline.store.database import Store
-from freshrec.pipeline.store.versions import Version, list_versions
+from freshrec.pipeline.store.versions import Version, live_lineage
+from freshrec.pipeline.training.health import CHECKS
 from freshrec.pipeline.training.status import Status, read_status
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -38,15 +40,22 @@ class Metrics(Collector):
 
     async def scrape(self) -> bytes:
         try:
-            self._stored = await read_store(
-                self._store, lambda conn: (read_status(conn, self._settings), list_versions(conn)), _SCRAPE_SECONDS
-            )
+            self._stored = await read_store(self._store, self._read, _SCRAPE_SECONDS)
         except FreshrecError:
             self._stored = None
         return generate_latest(self._registry)
 
+    def _read(self, conn: Connection) -> tuple[Status, list[Version]]:
+        return read_status(conn, self._settings, self._engine.heartbeat.current()), live_lineage(conn)
+
     def collect(self) -> Iterator[Metric]:
         yield _gauge("store_up", "Whether the store answered this scrape.", self._stored is not None)
+        healthy = GaugeMetricFamily(
+            "freshrec_healthy", "Whether events arrive, learning keeps up and lists are served.", labels=["check"]
+        )
+        for name in CHECKS:
+            healthy.add_metric([name], self._stored is not None and self._stored[0].health.checks[name].ok)
+        yield healthy
         yield from _of_replica(self._engine)
         if self._stored:
             yield from _of_status(self._stored[0])
@@ -99,6 +108,7 @@ def _of_status(status: Status) -> Iterator[Metric]:
     yield _gauge("database_bytes", "Size of the database.", status.database_bytes)
     yield _gauge("live_version", "The live version.", status.live_version)
     yield _gauge("held", "Whether a rollback holds the live version.", status.held)
+    yield _gauge("refresh_refused", "Whether the gate refused the last candidate.", status.refused_version is not None)
     age = status.live_since and (wall_clock() - status.live_since) / SECOND
     yield _gauge("live_version_age_seconds", "Time since the live version was made.", age)
     for name, text, micros in (
@@ -128,7 +138,6 @@ def _of_versions(versions: list[Version]) -> Iterator[Metric]:
     if not versions:
         return
     yield _gauge("refresh_seconds", "Time that the last refresh took.", versions[-1].metrics.get("seconds"))
-    yield _gauge("refresh_refused", "Whether the gate refused the last one.", versions[-1].verdict == "refused")
     recall = GaugeMetricFamily(
         "freshrec_recall", "Recall@20 on the last window that was scored.", labels=["horizon", "ranker"]
     )

@@ -35,7 +35,7 @@ def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine, m
     @app.get("/status", tags=["Watch"])
     async def status() -> Response:
         """What `freshrec status --json` prints."""
-        return reply(await read_store(store, lambda conn: read_status(conn, settings)))
+        return reply(await read_store(store, lambda conn: read_status(conn, settings, engine.heartbeat.current())))
 
     @app.get("/versions", tags=["Watch"])
     async def versions() -> Response:

@@ -36,7 +36,7 @@ def make_app(store: Store, settings: Settings, engine: Engine) -> ASGIApp:
     intake.add_routes(app, store, settings, engine)
     probes.add_routes(app, store, settings, engine, metrics)
     admin.add_routes(app, store, engine)
-    dashboard.add_routes(app, store, settings, engine)
+    dashboard.add_routes(app, store, settings, engine, metrics)
     explain_errors(app)
     return Timing(Guard(Shortcut(app, engine), settings), metrics)
 
@@ -47,6 +47,7 @@ def serve(settings: Settings, stop: threading.Event, *, open_browser: bool = Fal
         Store(settings.db.get_secret_value()) as store,
         _listen(settings) as listener,
         Engine(store, settings) as engine,
+        engine.heartbeat,
     ):
         config = uvicorn.Config(
             make_app(store, settings, engine),

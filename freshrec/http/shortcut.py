@@ -19,7 +19,7 @@ _as_id = TypeAdapter(Id).validate_python
 
 
 class Shortcut:
-    """ClickScores only what it can answer with 200. All else goes on to the declared route, for its refusal."""
+    """Takes only what it can answer with 200. All else goes on to the declared route, for its refusal."""
 
     def __init__(self, app: ASGIApp, engine: Engine) -> None:
         self._app, self._engine = app, engine

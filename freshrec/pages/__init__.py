@@ -1,9 +1,12 @@
 """HTML from the templates. Every value is escaped, because ids and titles are anyone's text."""
 
+import re
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from freshrec.formatting import cell, when
-from freshrec.pipeline.settings.units import DAY, HOUR, MINUTE, SECOND, format_duration
+from freshrec.pipeline.settings.units import format_duration, format_span
 
 HORIZON_NAMES = {"next_window": "Next window", "next_event": "Next event"}
 HORIZON_NOTES = {
@@ -12,18 +15,16 @@ HORIZON_NOTES = {
 }
 
 
-def _span(micros: int) -> str:
-    for unit, size in (("days", DAY), ("hours", HOUR), ("minutes", MINUTE)):
-        if micros >= 2 * size:
-            return f"{micros // size:,} {unit}"
-    return f"{max(micros, 0) // SECOND} s"
+def _with_code(text: str) -> Markup:
+    """A message with its `commands` set as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text)))
 
 
 _templates = Environment(
     loader=PackageLoader(__name__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
-_templates.filters |= {"cell": cell, "when": when, "span": _span, "duration": format_duration}
-_templates.globals |= {"horizon_names": HORIZON_NAMES, "horizon_notes": HORIZON_NOTES}
+_templates.filters |= {"cell": cell, "when": when, "span": format_span, "code": _with_code, "duration": format_duration}
+_templates.globals |= {"root": "./", "horizon_names": HORIZON_NAMES, "horizon_notes": HORIZON_NOTES}
 
 
 def render(template: str, **values: object) -> str:

@@ -1,16 +1,20 @@
-"""Where the marks of a chart go. `templates/charts.html` draws them, as SVG that needs no script."""
+"""Where the marks of a chart go. `templates/charts.html` draws them, as SVG that needs no script.
+
+`x` is a percentage of the plot's width and `y` is in pixels, so a chart fits any screen and its text keeps its size.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Literal
 
 from freshrec.pipeline.settings.units import DAY, HOUR, MINUTE, format_moment
 
-_MOST_TIME_TICKS = 6
+_MOST_TIME_TICKS = 3
 _STEPS = [MINUTE, 10 * MINUTE, *(n * HOUR for n in (1, 3, 12)), *(n * DAY for n in (1, 2, 7, 14, 30, 91, 365))]
-_LANE = 34
-_LINE_OF_TEXT = 13
+_LANE = 44
+_LINE_OF_TEXT = 15
 
 type Tick = tuple[float, str]
 type Scale = Callable[[float], float]
@@ -27,7 +31,7 @@ class Point:
 class Series:
     name: str
     style: str
-    """A class of the style sheet: `c0` to `c5` for a recipe, `b0` to `b3` for a baseline."""
+    """A class of the style sheet: `c` and a number for a recipe, `b` and a number for a baseline."""
     points: list[Point]
     line: list[Point]
     label: Point | None = None
@@ -35,10 +39,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Chart:
-    width: int = 520
+    kind: Literal["time", "cost", "lanes"]
     height: int = 240
-    left: int = 48
-    right: int = 480
     top: int = 12
     x_ticks: list[Tick] = field(default_factory=list)
     y_ticks: list[Tick] = field(default_factory=list)
@@ -51,8 +53,8 @@ class Chart:
 
 def over_time(times: Sequence[int], lines: Mapping[tuple[str, str], Sequence[float | None]]) -> Chart:
     """A line for each (name, style), with a value or None at each of the ascending times."""
-    chart = Chart()
-    x = _scale(times[0], times[-1], chart.left + 14, chart.right)
+    chart = Chart("time")
+    x = _scale(times[0], times[-1], 4, 92)
     y = _value_axis(chart, [value for values in lines.values() for value in values if value is not None])
     chart.x_ticks.extend(_time_ticks(times[:: -(-len(times) // _MOST_TIME_TICKS)], x))
     for (name, style), values in lines.items():
@@ -67,17 +69,18 @@ def over_time(times: Sequence[int], lines: Mapping[tuple[str, str], Sequence[flo
 
 def against_cost(marks: Mapping[tuple[str, str], tuple[float | None, float]]) -> Chart:
     """A dot for each (seconds, quality), and a level line for each that has no cost."""
-    chart = Chart(right=370)
-    ticks = _round_ticks(max((cost for cost, _ in marks.values() if cost), default=1))
-    x = _scale(0, ticks[-1], chart.left, chart.right)
+    chart = Chart("cost", height=max(240, 2 * _LINE_OF_TEXT * len(marks)))
+    ticks = _round_ticks(max((cost for cost, _ in marks.values() if cost), default=1), 3)
+    x = _scale(0, ticks[-1], 0, 85)
     y = _value_axis(chart, [quality for _, quality in marks.values()])
     chart.x_ticks.extend((x(tick), f"{tick:g} s") for tick in ticks)
     free = -math.inf
-    for (name, style), (cost, quality) in sorted(marks.items(), key=lambda mark: -mark[1][1]):
-        free = max(y(quality), free + _LINE_OF_TEXT)
-        label, tip = Point(chart.right + 8, free, name), f"{name}: {quality:.4f}"
+    for place, ((name, style), (cost, quality)) in enumerate(sorted(marks.items(), key=lambda mark: -mark[1][1])):
+        # Labels keep their marks' order, a line apart, with room left for those below.
+        free = min(max(y(quality), free + _LINE_OF_TEXT), chart.bottom - _LINE_OF_TEXT * (len(marks) - 1 - place))
+        label, tip = Point(100, free, name), f"{name}: {quality:.4f}"
         if cost is None:
-            level = [Point(end, y(quality), tip) for end in (chart.left, chart.right)]
+            level = [Point(end, y(quality), tip) for end in (0, 85)]
             chart.series.append(Series(name, style, [], level, label))
         else:
             chart.series.append(Series(name, style, [Point(x(cost), y(quality), tip)], [], label))
@@ -94,14 +97,14 @@ class Lane:
 
 def in_lanes(lanes: Sequence[Lane], end: int) -> Chart:
     """For each lane a bar from its `since` to the end, and a dot for each of its events."""
-    chart = Chart(width=1080, height=_LANE * len(lanes) + 40, left=220, right=1040)
+    chart = Chart("lanes", height=_LANE * len(lanes) + 40)
     times = [end, *(time for lane in lanes for time, _ in lane.events), *(one.since or end for one in lanes)]
     first, last = min(times), max(times)
-    x = _scale(first, last, chart.left + 10, chart.right)
-    step = next((s for s in _STEPS if last - first <= 8 * s), max(1, (last - first) // 8))
+    x = _scale(first, last, 10, 90)
+    step = next((s for s in _STEPS if last - first < 3 * s), max(1, (last - first) // 2))
     chart.x_ticks.extend(_time_ticks(range(-(-first // step) * step, last + 1, step) or [first], x))
     for place, lane in enumerate(lanes):
-        y = chart.top + _LANE * (place + 0.5)
+        y = chart.top + _LANE * (place + 0.6)
         chart.y_ticks.append((y, lane.name))
         bar = [] if lane.since is None else [Point(x(time), y, "") for time in (lane.since, last)]
         dots = [Point(x(time), y, tip) for time, tip in lane.events]
@@ -121,9 +124,9 @@ def _value_axis(chart: Chart, values: Sequence[float]) -> Scale:
     return y
 
 
-def _round_ticks(high: float) -> list[float]:
-    unit = 10.0 ** math.floor(math.log10(high / 5))
-    step = next(unit * n for n in (1, 2, 5, 10, 20) if high <= 5 * unit * n)
+def _round_ticks(high: float, most: int = 5) -> list[float]:
+    unit = 10.0 ** math.floor(math.log10(high / most))
+    step = next(unit * n for n in (1, 2, 5, 10, 20) if high <= most * unit * n)
     return [step * n for n in range(math.ceil(high / step) + 1)]
 
 

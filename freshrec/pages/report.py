@@ -9,7 +9,7 @@ from freshrec.pipeline.backtest.summary import Backtest
 def render_report(result: Backtest, title: str) -> str:
     recipes, baselines, styles = count(), count(), {}
     for one in result.contenders:
-        styles[one.name] = f"b{next(baselines) % 4}" if one.kind == "baseline" else f"c{next(recipes) % 6}"
+        styles[one.name] = f"b{next(baselines)}" if one.kind == "baseline" else f"c{next(recipes)}"
     ends, plots = [window.end for window in result.windows], {}
     for horizon in result.best_baseline:
         named = {(one.name, styles[one.name]): one for one in result.contenders}

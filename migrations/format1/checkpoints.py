@@ -1,4 +1,4 @@
-"""Versions' records and checkpoints, from format 1 to 2. Tensors are sorted into parts; their values do not change."""
+"""Checkpoints, from format 1 to 2. Tensors are sorted into parts; their values do not change."""
 
 import hashlib
 import json
@@ -62,7 +62,6 @@ def convert(conn: sa.Connection) -> list[KeptVersion]:
             checkpoint |= {"size": sizes[-1], "snapshot_size": sizes[0], "deltas_size": sum(sizes[1:])}
             kept.append(KeptVersion(record, _items(chain)))
         checkpoint["format"] = 2
-        record |= {"format": 2, "settings_format": 1}
         conn.execute(sa.update(_versions).where(_versions.c.number == record["number"]).values(record=record))
     return kept
 
@@ -99,6 +98,10 @@ def _converted(piece: Piece) -> Piece:
         named = {"whole/blend.features": _FEATURES, "whole/retrieval.sources": _SOURCES}
         piece |= {key: np.frombuffer(json.dumps(names).encode(), np.uint8) for key, names in named.items()}
         piece.setdefault("whole/index.centres", np.zeros((0, 0), np.float16))
+        repeats, events = piece.pop("whole/signals.repeats")
+        piece["whole/repeats.counts"] = np.array([repeats, events]) * min(1.0, 20_000 / max(events, 1))
+        piece["whole/repeats.common"] = np.array([repeats / max(events, 1) >= 0.05], np.uint8)
+        piece |= {"whole/trend.strays": np.zeros((0, 3), np.int64), "whole/trend.stray_weights": np.zeros((0, 9))}
     return {f"{_part(key)}/{key.replace('whole/weights.', 'whole/model.')}": array for key, array in piece.items()}
 
 
@@ -106,7 +109,7 @@ def _part(key: str) -> str:
     name = key.partition("/")[2]
     if name in ("items", "domains", "items.freed_at"):
         return "vocabularies"
-    return "signals" if name.startswith(("trend.", "covisits.", "signals.")) else "weights"
+    return "signals" if name.startswith(("trend.", "covisits.", "signals.", "repeats.")) else "weights"
 
 
 def _items(chain: list[_Link]) -> pl.DataFrame:

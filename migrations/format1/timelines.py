@@ -24,7 +24,7 @@ _FIELDS = [
     ("rating", "<f2"),
     ("domain", "<i2"),
 ]
-_OLD, _NEW = np.dtype(_FIELDS), np.dtype([*_FIELDS, ("type", "<u8")])
+_OLD, _NEW = np.dtype(_FIELDS), np.dtype([*_FIELDS, ("type", "<u4"), ("muted", "<u4")])
 _NEGATIVE = (
     r"(?:^|[^a-z])(?:cancel(?:l?ed|l?ation)?|return(?:ed)?|refund(?:ed)?|dislike[ds]?|impressions?"
     r"|remove(?:d|from[a-z]+)?|delete[d]?|skip(?:ped)?|hide|dismiss(?:ed)?|block(?:ed)?|downvote[d]?"

@@ -1,8 +1,12 @@
-"""Give every stored format a version, put each event's type into the timelines, and name the blend's features."""
+"""Give every stored format a version, put each event's type into the timelines, and name the blend's features.
 
+Also add what tells how services and senders are doing, and when an exclusion was in force.
+"""
+
+import sqlalchemy as sa
 from alembic import op
 
-from freshrec.migrations.format1 import checkpoints, timelines
+from freshrec.migrations.format1 import checkpoints, records, timelines
 
 revision = "0002"
 down_revision = "0001"
@@ -12,4 +16,37 @@ def upgrade() -> None:
     # A refresh that the older release has begun must not commit.
     op.execute("UPDATE live SET fence = fence + 1 WHERE newest > 0")
     op.rename_table("sources", "senders")
+    for table, names in {
+        "senders": ("read_at", "level_at", "lead_time"),
+        "ledger": ("files_batch",),
+        "exclusions": ("cleared_at",),
+    }.items():
+        for name in names:
+            op.add_column(table, sa.Column(name, sa.BigInteger()))
+    op.add_column("ledger", sa.Column("revision_stamps", sa.LargeBinary()))
+    op.add_column("exclusions", sa.Column("added_at", sa.BigInteger(), nullable=False, server_default="0"))
+    op.create_table(
+        "services",
+        sa.Column("id", sa.Text(), primary_key=True),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("seen_at", sa.BigInteger(), nullable=False),
+        sa.Column("stopped", sa.Boolean(), nullable=False),
+        sa.Column("error", sa.Text()),
+        sa.Column("settings", sa.JSON(), nullable=False),
+    )
+    _drop_holdouts()
     timelines.convert(checkpoints.convert(op.get_bind()))
+    records.convert(op.get_bind())
+
+
+def _drop_holdouts() -> None:
+    """The gate draws its held-out events from each window, so only the exemplars are kept."""
+    op.rename_table("exemplars", "exemplars_1")
+    op.create_table(
+        "exemplars",
+        sa.Column("version", sa.Integer(), primary_key=True),
+        sa.Column("user_id", sa.Text(), primary_key=True),
+        sa.Column("timestamps", sa.LargeBinary(), nullable=False),
+    )
+    op.execute("INSERT INTO exemplars SELECT version, user_id, timestamps FROM exemplars_1 WHERE NOT held_out")
+    op.drop_table("exemplars_1")

@@ -11,6 +11,7 @@ from freshrec.pipeline.data.arrays import Array, distinct, rank_in_run, spans, t
 from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries, Timelines
 from freshrec.pipeline.evaluation.metrics import K
 from freshrec.pipeline.evaluation.scoring import QuerySet, Window
+from freshrec.pipeline.signals.trend import HALF_LIVES
 
 _QUERIES_AT_ONCE = 128
 _KNN_HISTORY = 50
@@ -47,6 +48,17 @@ class Baselines:
             "item kNN x trend": Baseline(length / 2, partial(self.trending_neighbours, length / 2)),
         }
 
+    def families(self, length: int) -> dict[str, list[Baseline]]:
+        """The built-in baselines, each with the variants of which the best is reported."""
+        families = {name: [baseline] for name, baseline in self.standard(length).items()}
+        families["trending"] += [Baseline(half_life) for half_life in HALF_LIVES]
+        families["item kNN"] += [Baseline(length / 2, partial(self.neighbours, decay=one)) for one in (0.3, 0.98)]
+        for half_life in (length / 16, 4 * length):
+            families["item kNN x trend"].append(Baseline(half_life, partial(self.trending_neighbours, half_life)))
+        if "own history" in families:
+            families["own history"] += [Baseline(length / 2, partial(self.own, n * length)) for n in (1 / 8, 2, 128)]
+        return families
+
     def lists(self, baseline: Baseline, window: Window, query_set: QuerySet) -> Array:
         """[Q, K]. Counts are as of the last twelfth of the window, and similarities as of its start."""
         self._start, edges = window.start, window.edges
@@ -82,9 +94,9 @@ class Baselines:
         decay = np.exp2(np.maximum((self.timelines.time[positions] - queries.now[row]) / half_life, -900))
         return self._matrix(self.timelines.weight[positions] * decay, row, positions, len(queries))
 
-    def neighbours(self, queries: Queries, moment: int) -> sparse.csr_array:
+    def neighbours(self, queries: Queries, moment: int, decay: float = 0.8) -> sparse.csr_array:
         row, positions = self._history(queries, _KNN_HISTORY)
-        weights = 0.8 ** (queries.stop[row] - 1 - positions) * (self.timelines.weight[positions] > 0)
+        weights = decay ** (queries.stop[row] - 1 - positions) * (self.timelines.weight[positions] > 0)
         return self._matrix(weights.astype(np.float32), row, positions, len(queries)) @ self._cosine()
 
     def trending_neighbours(self, half_life: float, queries: Queries, moment: int) -> sparse.csr_array:

@@ -31,7 +31,7 @@ def run_backtest(split: TimeSplit, recipes: Mapping[str, Settings], given: pl.Da
         for recipe in recipes.values():
             check_needs(conn, recipe)
     entries = [split.run_recipe(name, recipes[name]) for name in track(list(recipes), "Recipes")]
-    entries += split.run_baselines(split.baselines.standard(split.plan.length))
+    entries += split.run_best_variants(split.baselines.families(split.plan.length))
     if given is not None:
         entries.append(split.take_lists("your lists", given))
     return summarise(split, entries)

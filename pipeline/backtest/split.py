@@ -5,7 +5,8 @@ import shutil
 import tempfile
 import time
 from dataclasses import dataclass, field
-from itertools import pairwise
+from functools import partial
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -19,7 +20,7 @@ from freshrec.pipeline.data.tables import Tables
 from freshrec.pipeline.data.vocabularies import Vocabularies
 from freshrec.pipeline.errors import NotEnoughDataError
 from freshrec.pipeline.evaluation import clicks
-from freshrec.pipeline.evaluation.metrics import K
+from freshrec.pipeline.evaluation.metrics import K, by_person, recall
 from freshrec.pipeline.evaluation.scoring import HORIZONS, Horizon, QuerySet, Window, WindowScores, make_query_set
 from freshrec.pipeline.models.odds import least_liked
 from freshrec.pipeline.progress import track
@@ -79,7 +80,7 @@ class TimeSplit:
         self.query_sets = self.draw_query_sets(settings.queries)
         signals = Signals(Tables(), settings)
         for end in self.plan.edges:
-            signals.decide_repeats(self.timelines, np.flatnonzero((times < end) & (times >= self._after(end))))
+            signals.repeats.observe(self.timelines, np.flatnonzero((times < end) & (times >= self._after(end))))
         self.baselines = Baselines(self.timelines, len(self.items), signals.excludes_seen)
         self.click_samples = {
             end: clicks.sample_clicks(one, self.baselines.counts(one.start, np.inf), settings.seed)
@@ -100,6 +101,21 @@ class TimeSplit:
                 entry.lists[end, horizon] = self.baselines.lists(baselines[entry.name], self.windows[end], query_set)
         return entries
 
+    def run_best_variants(self, families: dict[str, list[Baseline]]) -> list[Predictions]:
+        """Each baseline with, for each horizon, the lists of its variant that has the best recall there."""
+        variants = {f"{name} {n}": one for name, family in families.items() for n, one in enumerate(family)}
+        found, best = iter(self.run_baselines(variants)), []
+        for name, family in families.items():
+            runs = list(islice(found, len(family)))
+            chosen = {h: max(runs, key=partial(self._total_recall, horizon=h)) for h in HORIZONS}
+            lists = {key: chosen[key[1]].lists[key] for key in self.query_sets}
+            best.append(Predictions(name, "baseline", lists, clicks=chosen["next_event"].clicks))
+        return best
+
+    def _total_recall(self, run: Predictions, horizon: Horizon) -> float:
+        scored = ((key, one) for key, one in self.query_sets.items() if key[1] == horizon)
+        return sum(by_person(recall(run.lists[key], one.targets), one.queries.user).sum() for key, one in scored)
+
     def run_recipe(self, name: str, settings: Settings) -> Predictions:
         """Replay through the production refresh, and keep the lists that it scores each window with."""
         answers: dict[Case, Array] = {}
@@ -114,7 +130,7 @@ class TimeSplit:
                 odds[end] = clicks.score_clicks(scorer.model, scorer.negatives, scores.window.timelines, sample, rows)
             numbers = self.items.find(items.names)
             for horizon in HORIZONS:
-                # A window that the gate has refused is scored again on its retry.
+                # If part of a window is set aside as noise, the rest is scored again.
                 if (key := (end, horizon)) in self.query_sets and key not in answers:
                     answers[key] = self._aligned(
                         self.query_sets[key], scores.query_sets[horizon], numbers[scores.lists[horizon]]

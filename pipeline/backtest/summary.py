@@ -1,11 +1,12 @@
 """Recipes and baselines side by side on the last windows of a log, and what follows from that."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from freshrec.pipeline.backtest.split import Case, Predictions, TimeSplit
-from freshrec.pipeline.backtest.verdict import choose_winner
+from freshrec.pipeline.backtest.verdict import Recalls, choose_winner
 from freshrec.pipeline.data.arrays import Array, Ragged, spans
 from freshrec.pipeline.data.catalogue import Catalogue
 from freshrec.pipeline.evaluation import metrics
@@ -18,7 +19,7 @@ LEAST_QUERIES = 10
 
 @dataclass(frozen=True)
 class Quality:
-    """Means over all queries of one horizon, at 20. None where the log cannot tell."""
+    """Means over the people of each window, for one horizon, at 20. None where the log cannot tell."""
 
     recall: float
     hit_rate: float
@@ -78,6 +79,19 @@ class _Queries:
     old: Array
     """By target: 1 if the user had met its category before the window, 0 if not, -1 if it has none."""
 
+    @cached_property
+    def weights(self) -> Array:
+        """By query, so that each person has the same say in a window however many queries they have."""
+        keys = np.unique(self.ends, return_inverse=True)[1] << 32 | self.users
+        _, person, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        weights: Array = 1 / counts[person]
+        return weights
+
+    def mean(self, values: Array) -> float | None:
+        """Of one value for each query, leaving out NaN."""
+        known = ~np.isnan(values)
+        return float(np.average(values[known], weights=self.weights[known])) if known.any() else None
+
     def lists(self, entry: Predictions) -> Array:
         return np.concatenate([entry.lists[key] for key in self.cases])
 
@@ -91,7 +105,9 @@ def summarise(split: TimeSplit, entries: list[Predictions]) -> Backtest:
     scored = [key for key, query_set in split.query_sets.items() if len(query_set.queries) >= LEAST_QUERIES]
     horizons = {h: _gather(split, cases, category) for h in HORIZONS if (cases := [k for k in scored if k[1] == h])}
     baselines = [entry for entry in entries if entry.kind == "baseline"]
-    best = {h: max(baselines, key=lambda entry: queries.recall(entry).mean()) for h, queries in horizons.items()}
+    best = {
+        h: max(baselines, key=lambda entry: queries.recall(entry) @ queries.weights) for h, queries in horizons.items()
+    }
     contenders = [
         Contender(
             entry.name,
@@ -115,9 +131,12 @@ def summarise(split: TimeSplit, entries: list[Predictions]) -> Backtest:
         )
         for end, window in split.windows.items()
     ]
+    recalls = {
+        h: Recalls({e.name: one.recall(e) for e in entries}, one.users, one.weights) for h, one in horizons.items()
+    }
     names = {h: entry.name for h, entry in best.items()}
     excludes_seen = split.baselines.exclude_seen
-    return Backtest(split.plan.length, excludes_seen, windows, contenders, names, *_verdict(horizons, entries))
+    return Backtest(split.plan.length, excludes_seen, windows, contenders, names, *choose_winner(entries, recalls))
 
 
 def _gather(split: TimeSplit, cases: list[Case], category: Array) -> _Queries:
@@ -146,34 +165,25 @@ def _quality(
     lists, targets, recall = queries.lists(entry), queries.targets, queries.recall(entry)
     known = split.baselines.counts(split.plan.edges[-1], np.inf) > 0
 
+    def mean(values: Array) -> float:
+        return queries.mean(values) or 0.0
+
     def recall_on(which: Array) -> float | None:
-        return _mean(metrics.recall(lists, targets.where(which)))
+        return queries.mean(metrics.recall(lists, targets.where(which)))
 
     domain = np.zeros(len(category), np.int64)
     domain[split.timelines.item] = split.timelines.events.values["domain"]
     by_domain = {name: recall_on(domain[targets.values] == n) for n, name in enumerate(split.domains.names) if n}
     return Quality(
-        recall=float(recall.mean()),
-        hit_rate=float(metrics.hit_rate(lists, targets).mean()),
-        ndcg=float(metrics.ndcg(lists, targets).mean()),
-        mrr=float(metrics.mrr(lists, targets).mean()),
+        recall=mean(recall),
+        hit_rate=mean(metrics.hit_rate(lists, targets)),
+        ndcg=mean(metrics.ndcg(lists, targets)),
+        mrr=mean(metrics.mrr(lists, targets)),
         coverage=len(np.unique(lists[lists > 0])) / int(known.sum()),
-        diversity=_mean(metrics.diversity(category[lists])),
+        diversity=queries.mean(metrics.diversity(category[lists])),
         old_category_recall=recall_on(queries.old == 1),
         new_category_recall=recall_on(queries.old == 0),
-        against_best_baseline=mean_interval(recall - queries.recall(baseline), queries.users),
-        recall_by_window=[_mean(recall[queries.ends == end]) for end in split.windows],
+        against_best_baseline=mean_interval(recall - queries.recall(baseline), queries.users, queries.weights),
+        recall_by_window=[queries.mean(np.where(queries.ends == end, recall, np.nan)) for end in split.windows],
         recall_by_domain={name: value for name, value in by_domain.items() if value is not None},
     )
-
-
-def _mean(values: Array) -> float | None:
-    values = values[~np.isnan(values)]
-    return float(values.mean()) if len(values) else None
-
-
-def _verdict(horizons: dict[Horizon, _Queries], entries: list[Predictions]) -> tuple[str | None, str]:
-    """By Recall@20 over the queries of both horizons together."""
-    users = np.concatenate([np.zeros(0, np.int64), *(queries.users for queries in horizons.values())])
-    recalls = {e.name: np.concatenate([np.zeros(0), *(one.recall(e) for one in horizons.values())]) for e in entries}
-    return choose_winner(entries, recalls, users)

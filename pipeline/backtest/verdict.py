@@ -1,45 +1,75 @@
-"""Which contender to use on a log, and by how much it wins."""
+"""Which contender to use on a log, and by how much it wins at each horizon."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from freshrec.pipeline.backtest.split import Predictions
 from freshrec.pipeline.data.arrays import Array
 from freshrec.pipeline.evaluation.metrics import Interval, mean_interval
+from freshrec.pipeline.evaluation.scoring import Horizon
 
 LEAST_USERS = 50
 """With fewer users scored in all there is no verdict."""
 
 
-def choose_winner(entries: list[Predictions], recalls: dict[str, Array], users: Array) -> tuple[str | None, str]:
-    """The winner's name, if there is one, and a sentence. `recalls` and `users` have a value for each query."""
-    if (count := len(np.unique(users))) < LEAST_USERS:
+@dataclass(frozen=True)
+class Recalls:
+    """Each contender's Recall@20 on the queries of one horizon, with each query's user and weight."""
+
+    by_name: Mapping[str, Array]
+    users: Array
+    weights: Array
+
+    def mean(self, name: str) -> float:
+        return float(np.average(self.by_name[name], weights=self.weights))
+
+
+def choose_winner(entries: list[Predictions], horizons: Mapping[Horizon, Recalls]) -> tuple[str | None, str]:
+    """The winner's name, if there is one, and the verdict. To win is to lead surely at a horizon, and trail at none."""
+    if (count := len({user for one in horizons.values() for user in one.users.tolist()})) < LEAST_USERS:
         return None, (
             f"No verdict: {count} returning users could be scored, and it takes {LEAST_USERS}. "
             "Give a longer --window, a larger --last, or more history."
         )
-    ranked = sorted(entries, key=lambda entry: -recalls[entry.name].mean())
 
-    def lead(one: Predictions, other: Predictions) -> Interval:
-        return mean_interval(recalls[one.name] - recalls[other.name], users)
+    @cache
+    def lead(horizon: Horizon, one: str, other: str) -> Interval:
+        recalls = horizons[horizon]
+        return mean_interval(recalls.by_name[one] - recalls.by_name[other], recalls.users, recalls.weights)
 
-    def margin(one: Predictions, other: Predictions) -> str:
-        gap, base = lead(one, other), recalls[other.name].mean()
-        share = f"{gap.mean / base:+.1%}, " if base else ""
-        return (
-            f"Recall@20 {recalls[one.name].mean():.4f} against {base:.4f} for {other.name} "
-            f"({share}95% interval of the difference {gap.low:+.4f} to {gap.high:+.4f})"
-        )
+    def beats(one: str, others: Mapping[Horizon, str]) -> bool:
+        leads = [lead(horizon, one, other) for horizon, other in others.items()]
+        return any(gap.low > 0 for gap in leads) and all(gap.high >= 0 for gap in leads)
 
-    recipes = [entry for entry in ranked if entry.kind == "recipe"]
-    peer, best = next(entry for entry in ranked if entry.kind != "recipe"), recipes[0]
-    if lead(best, peer).high < 0:
-        return peer.name, f"Use {peer.name}: no recipe matches it on this log. {margin(peer, best)}."
-    if lead(best, peer).low <= 0:
-        return None, f"No clear winner. The best recipe is {best.name}: {margin(best, peer)}."
-    level = [entry for entry in recipes if lead(best, entry).low <= 0 and lead(entry, peer).low > 0]
-    cheapest = min(level, key=lambda entry: entry.per_window("seconds") or 0)
-    if (cheapest.per_window("seconds") or 0) < (best.per_window("seconds") or 0) / 2:
-        cost = f"It is within noise of {best.name}, in under half its time."
-        return cheapest.name, f"Use {cheapest.name}: {margin(cheapest, peer)}. {cost}"
-    others = ", ".join(entry.name for entry in level if entry is not best)
-    return best.name, f"Use {best.name}: {margin(best, peer)}." + (f" Within noise of it: {others}." if others else "")
+    def standing(name: str) -> float:
+        """The horizons count alike, however many queries each has."""
+        return sum(one.mean(name) / (max(map(one.mean, one.by_name)) or 1) for one in horizons.values())
+
+    def figures(name: str) -> str:
+        return " ".join(_describe(h, one, name, peers[h], lead(h, name, peers[h])) for h, one in horizons.items())
+
+    seconds = {entry.name: entry.per_window("seconds") or 0 for entry in entries if entry.kind == "recipe"}
+    others = [entry.name for entry in entries if entry.kind != "recipe"]
+    best, peers = max(seconds, key=standing), {h: max(others, key=one.mean) for h, one in horizons.items()}
+    if beats(peer := max(others, key=standing), dict.fromkeys(horizons, best)):
+        return peer, f"Use {peer}: no recipe matches it on this log. The best recipe is {best}. {figures(best)}"
+    if not beats(best, peers):
+        return None, f"No clear winner. The best recipe is {best}. {figures(best)}"
+    level = [name for name in seconds if beats(name, peers) and not beats(best, dict.fromkeys(horizons, name))]
+    if seconds[cheapest := min(level, key=seconds.__getitem__)] < seconds[best] / 2:
+        return cheapest, f"Use {cheapest}. {figures(cheapest)} It is within noise of {best}, in under half its time."
+    close = ", ".join(name for name in level if name != best)
+    return best, f"Use {best}. {figures(best)}" + (f" Within noise of it: {close}." if close else "")
+
+
+def _describe(horizon: Horizon, recalls: Recalls, name: str, peer: str, lead: Interval) -> str:
+    ours, theirs = recalls.mean(name), recalls.mean(peer)
+    share = f"{lead.mean / theirs:+.1%}, " if theirs else ""
+    sureness = "a sure lead" if lead.low > 0 else "surely behind" if lead.high < 0 else "which may be chance"
+    return (
+        f"{horizon.replace('_', ' ').capitalize()}: Recall@20 {ours:.4f} against {theirs:.4f} for {peer} "
+        f"({share}{sureness}; 95% interval of the difference {lead.low:+.4f} to {lead.high:+.4f})."
+    )

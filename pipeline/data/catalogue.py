@@ -1,6 +1,6 @@
 """The catalogue in memory, with cached masks of the items that meet a condition."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import count, pairwise
 
@@ -40,7 +40,7 @@ class Catalogue:
             other._matches[key] = condition, mask
         return other
 
-    def entries(self, ids: list[str]) -> Array:
+    def entries(self, ids: Sequence[str]) -> Array:
         return look_up(self._entries, ids)
 
     def titles(self, ids: list[str]) -> list[str | None]:

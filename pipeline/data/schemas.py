@@ -28,6 +28,8 @@ ITEM_SCHEMA = pl.Schema(
     }
 )
 
+GIVEN = "{} given"
+"""Names a column that says which catalogue rows have a field. The others leave its stored value alone."""
 GRAPH_SCHEMA = pl.Schema(dict.fromkeys(("head", "relation", "tail"), pl.String()))
 
 # `user_id` lets the erasure of a user reach their rejects.

@@ -5,6 +5,7 @@ folded in, each at a cost that follows the change and not the catalogue.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -50,6 +51,13 @@ class RowTable:
         for rows, _ in self._undo:
             self._changed[rows] = False
         self._undo.clear()
+
+    def swap(self) -> None:
+        """Exchange the changed rows with their settled values. A second call brings the changes back."""
+        swapped: list[tuple[Array, Array | int]] = [(rows, self.data[rows]) for rows, _ in self._undo]
+        for rows, old in self._undo:
+            self.data[rows] = old
+        self._undo = swapped
 
     def revert(self) -> None:
         for rows, old in self._undo:
@@ -163,6 +171,20 @@ class Tables:
         self.whole.update(self._settled)
         for part in self._journals():
             part.revert()
+
+    @contextmanager
+    def as_settled(self) -> Iterator[None]:
+        """Within the block, the arrays and rows read as they did at `settle`. Nothing may be written there."""
+        whole = dict(self.whole)
+        self.whole.update(self._settled)
+        for _, table in self._rows.values():
+            table.swap()
+        try:
+            yield
+        finally:
+            self.whole.update(whole)
+            for _, table in self._rows.values():
+                table.swap()
 
     def finite(self) -> bool:
         changed = (table.data[table.changed()] for _, table in self._rows.values())

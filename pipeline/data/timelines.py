@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from freshrec.pipeline.data.arrays import Array, Ragged, concatenate, draw, hash_text, rank_in_run
+from freshrec.pipeline.data.arrays import Array, Ragged, concatenate, hash_text, rank_in_run
 from freshrec.pipeline.settings.units import DAY, HOUR
 
 EVENT = np.dtype(
@@ -18,20 +18,24 @@ EVENT = np.dtype(
         ("weight", "<f4"),
         ("rating", "<f2"),
         ("domain", "<i2"),
-        ("type", "<u8"),
+        ("type", "<u4"),
+        ("muted", "<u4"),
     ]
 )
-"""An event in a timeline. Weight 0 marks an item as seen but not liked.
+"""An event in a timeline. Weight 0 means that the user disliked, hid or returned the item.
 
 A session and a type are the `text_codes` of their names. A session or domain of 0 is none, and a type of 0 is unknown.
+A muted event counts for its own user's lists and for nothing else. The field has a bit for each of two causes.
 """
+SET_ASIDE, EXCLUDED = 1, 2
+
+type Exclusion = tuple[str | None, int | None, int | None]
 
 KEPT_EVENTS = 2_000
 """A stored timeline has this many of the newest events, and before them one for each other item seen."""
 KEPT_ITEMS = 50_000
 DAILY_EVENTS = 500
 """A user's events past this many in a day count for their own lists, and for no one else's."""
-HELD_OUT_SHARE = 0.02
 LEAST_EVENTS = 5
 """With fewer than this in all there is nothing to train on or recommend from."""
 
@@ -81,22 +85,50 @@ class Timelines:
         return flooded
 
     @cached_property
+    def liked(self) -> Array:
+        """Whether each event shows interest and is not muted."""
+        liked: Array = (self.weight > 0) & (self.events.values["muted"] == 0)
+        return liked
+
+    @cached_property
     def influence(self) -> Array:
-        """An event's weight for everyone else: 0 in a flood, and 0 for an item again within the hour."""
-        weight, time = self.weight * ~self.flooded, self.time
-        order, again = self._by_item()
-        later, earlier = order[1:][again], order[:-1][again]
-        weight[later[(time[later] - time[earlier] < HOUR) & (self.weight[later] <= self.weight[earlier])]] = 0
+        """An event's weight for everyone else: 0 if muted or in a flood, and 0 for an item again within the hour."""
+        gap, heaviest = self._earlier
+        weight: Array = self._shared_weight * ((gap >= HOUR) | (self._shared_weight > heaviest))
         return weight
 
-    def repeats(self, positions: Array) -> int:
-        """How many of these events are of an item that the user had met before."""
-        order, again = self._by_item()
-        return int(np.isin(order[1:][again], positions).sum())
+    def novelty(self, positions: Array, half_lives: Array) -> Array:
+        """[n, H]: what each event adds to a count of people, beyond what is left of its user's earlier ones.
 
-    def held_out(self, positions: Array) -> Array:
-        """Whether each event is kept for the gate, and so never a training target."""
-        return draw(self.user_hash[self.owner[positions]], self.time[positions]) < HELD_OUT_SHARE
+        However often one user has an item, they then count as one person, at the time of their last event.
+        """
+        gap, heaviest = (column[positions, None] for column in self._earlier)
+        added: Array = self._shared_weight[positions, None] - heaviest * np.exp2(np.maximum(-gap / half_lives, -60))
+        return added.clip(0)
+
+    def is_repeat(self, positions: Array) -> Array:
+        """Whether each event is of an item that its user had liked before."""
+        repeat: Array = self._earlier[1][positions] > 0
+        return repeat
+
+    def events_within(self, positions: Array, span: int) -> Array:
+        """How many events each one's user had in the `span` up to it, with itself."""
+        count: Array = positions + 1 - self.before(self.owner[positions], self.time[positions] - span)
+        return count
+
+    def excluding(self, exclusions: Sequence[Exclusion]) -> Self:
+        """These timelines with exactly the events that the exclusions name marked EXCLUDED."""
+        muted = self.events.values["muted"]
+        if not exclusions and not (muted & EXCLUDED).any():
+            return self
+        values, numbers = self.events.values.copy(), {user: number for number, user in enumerate(self.users)}
+        values["muted"] = muted & SET_ASIDE
+        for user, start, end in exclusions:
+            if user is None or user in numbers:
+                own = values if user is None else values[slice(*self.events.offsets[numbers[user] :][:2])]
+                within = (start is None or own["time"] >= start) & (end is None or own["time"] < end)
+                own["muted"] |= np.where(within, np.uint32(EXCLUDED), np.uint32(0))
+        return replace(self, events=Ragged(self.events.offsets, values))
 
     def before(self, user: Array, moment: Array | int) -> Array:
         """The position of each user's first event at or after `moment`, by bisection."""
@@ -147,8 +179,27 @@ class Timelines:
         keep = rank_in_run(self.owner[::-1])[::-1] < KEPT_EVENTS
         order, again = self._by_item()
         keep[order[np.append(~again, True)]] = True
+        keep |= self.weight == 0
         events = self.events.where(keep)
         return replace(self, events=events.where(rank_in_run(events.owners[::-1])[::-1] < KEPT_ITEMS))
+
+    @cached_property
+    def _shared_weight(self) -> Array:
+        weight: Array = self.weight * (self.liked & ~self.flooded)
+        return weight
+
+    @cached_property
+    def _earlier(self) -> tuple[Array, Array]:
+        """For each event: the time since its user's last event of that item, and the largest weight of those so far."""
+        order, again = self._by_item()
+        later, earlier = order[1:][again], order[:-1][again]
+        gap, heaviest = np.full(len(order), np.inf), np.zeros(len(order), np.float32)
+        gap[later] = self.time[later] - self.time[earlier]
+        # A running maximum within each run of one item. The bits of a float that is not negative ascend as it does.
+        run = np.concatenate([[0], np.cumsum(~again)])[: len(order)] << 32
+        so_far = np.maximum.accumulate(run | self._shared_weight[order].view(np.int32)).astype(np.int32)
+        heaviest[later] = so_far.view(np.float32)[:-1][again]
+        return gap, heaviest
 
     def _by_item(self) -> tuple[Array, Array]:
         """Positions ordered by user, item and time; and which of them repeat the one before."""

@@ -50,6 +50,13 @@ def diversity(categories: Array) -> Array:
     return share
 
 
+def by_person(values: Array, users: Array) -> Array:
+    """The mean of each distinct user's values, so that a mean of those counts every person once."""
+    _, user = np.unique(users, return_inverse=True)
+    means: Array = np.bincount(user, values) / np.bincount(user)
+    return means
+
+
 @dataclass(frozen=True)
 class Interval:
     mean: float
@@ -57,10 +64,11 @@ class Interval:
     high: float
 
 
-def mean_interval(values: Array, users: Array) -> Interval:
+def mean_interval(values: Array, users: Array, weights: Array | None = None) -> Interval:
     """The mean with a 95% bootstrap interval. Users are resampled whole, since one user's queries are alike."""
     _, user = np.unique(users, return_inverse=True)
-    sums, counts, rng = np.bincount(user, values), np.bincount(user), np.random.default_rng(0)
+    weights = np.ones(len(values)) if weights is None else weights
+    sums, counts, rng = np.bincount(user, values * weights), np.bincount(user, weights), np.random.default_rng(0)
     draws = (rng.integers(len(sums), size=len(sums)) for _ in range(_RESAMPLES))
     low, high = np.quantile([sums[drawn].sum() / counts[drawn].sum() for drawn in draws], [0.025, 0.975])
-    return Interval(float(values.mean()), float(low), float(high))
+    return Interval(float(sums.sum() / counts.sum()), float(low), float(high))

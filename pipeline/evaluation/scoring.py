@@ -8,12 +8,15 @@ import numpy as np
 from freshrec.pipeline.data.arrays import Array, Ragged, draw, rank_in_run, unique
 from freshrec.pipeline.data.timelines import Queries, Timelines
 from freshrec.pipeline.evaluation.metrics import K, hits, recall
+from freshrec.pipeline.evaluation.trending import trending_recall
 from freshrec.pipeline.ranking.blend import Outcomes
 from freshrec.pipeline.ranking.ranker import Ranker
 from freshrec.pipeline.ranking.scorers import Scored
 
 SLICES = 12
 _QUERIES_PER_USER = 2000
+_FULL_SAY = 50
+"""A user with more queries in a window has no more say in fitting the blend and the trend than one with this many."""
 
 type Horizon = Literal["next_window", "next_event"]
 HORIZONS: tuple[Horizon, ...] = ("next_window", "next_event")
@@ -51,22 +54,19 @@ class WindowScores:
     query_sets: dict[Horizon, QuerySet]
     lists: dict[Horizon, Array]
     trending: dict[Horizon, Array]
+    """[Q, H]: each query's recall from the trending items, at each half-life."""
     outcomes: list[Outcomes]
+    known: Array
+    """By item row, whether anyone had liked the item before the window."""
 
-    def metrics(self) -> dict[str, float]:
-        metrics: dict[str, float] = {}
-        for horizon, query_set in self.query_sets.items():
-            metrics[f"{horizon}_queries"] = len(query_set.queries)
-            if len(query_set.queries):
-                metrics[f"{horizon}_recall"] = float(recall(self.lists[horizon], query_set.targets).mean())
-                metrics[f"{horizon}_trending"] = float(recall(self.trending[horizon], query_set.targets).mean())
-        return metrics
+    def recall(self, horizon: Horizon) -> Array:
+        return recall(self.lists[horizon], self.query_sets[horizon].targets)
 
 
 def make_query_set(window: Window, horizon: Horizon, clock: int, limit: int | None) -> QuerySet:
     """All queries of a horizon, or a sample that depends only on the users and the times, so all recipes share it."""
     timelines = window.timelines
-    positions = window.fresh[(timelines.time[window.fresh] >= window.start) & (timelines.weight[window.fresh] > 0)]
+    positions = window.fresh[(timelines.time[window.fresh] >= window.start) & timelines.liked[window.fresh]]
     user = timelines.owner[positions]
     moment = timelines.time[positions] if horizon == "next_event" else np.full(len(positions), window.start)
     opens = np.ones(len(positions), bool)
@@ -75,7 +75,8 @@ def make_query_set(window: Window, horizon: Horizon, clock: int, limit: int | No
     pairs = unique((np.cumsum(opens) - 1) << 32 | timelines.item[positions])
     targets = Ragged.from_owners(pairs >> 32, pairs & 0xFFFFFFFF, len(user))
 
-    returning = timelines.time[timelines.events.offsets[user]] < moment
+    interest = np.flatnonzero(timelines.weight > 0)
+    returning = timelines.time[interest[np.searchsorted(interest, timelines.events.offsets[user])]] < moment
     chosen = np.flatnonzero(returning & (rank_in_run(user) < _QUERIES_PER_USER))
     chosen = np.sort(chosen[np.argsort(draw(0, timelines.user_hash[user[chosen]], moment[chosen]))[:limit]])
     user, moment = user[chosen], moment[chosen]
@@ -85,28 +86,33 @@ def make_query_set(window: Window, horizon: Horizon, clock: int, limit: int | No
     return QuerySet(queries, targets.take(chosen), moment, int((~returning).sum()))
 
 
-def score_window(ranker: Ranker, window: Window, limit: int) -> WindowScores:
+def score_window(ranker: Ranker, window: Window, limit: int, held_out: Array) -> WindowScores:
     """Answer each twelfth's queries, then fold that twelfth into the signals. The model is not touched.
 
-    Each horizon gets at most `limit` queries.
+    Each horizon gets at most `limit` queries. The events at the positions `held_out` give no outcomes to fit to.
     """
     signals = ranker.signals
     query_sets = {h: make_query_set(window, h, signals.trend.clock, limit) for h in HORIZONS}
-    lists, trending = ({h: np.zeros((len(query_sets[h].queries), K), np.int64) for h in HORIZONS} for _ in range(2))
-    scores = WindowScores(window, query_sets, lists, trending, [])
+    lists = {h: np.zeros((len(query_sets[h].queries), K), np.int64) for h in HORIZONS}
+    trending = {h: np.zeros((len(lists[h]), len(signals.trend.half_lives))) for h in HORIZONS}
+    scores = WindowScores(window, query_sets, lists, trending, [], signals.trend.known())
+    hidden = window.timelines.owner[held_out].astype(np.int64) << 32 | window.timelines.item[held_out]
     shares, weights = [], []
 
     def answer(horizon: Horizon, which: Array) -> None:
         queries, targets = query_sets[horizon].queries[which], query_sets[horizon].targets.take(which)
-        worth = ~window.timelines.flooded[queries.stop] / targets.lengths
+        say = np.minimum(1, _FULL_SAY / np.bincount(query_sets[horizon].queries.user)[queries.user])
+        worth = say * ~window.timelines.flooded[queries.stop] / targets.lengths
+        taught = targets.where(~np.isin(queries.user[targets.owners].astype(np.int64) << 32 | targets.values, hidden))
 
         def watch(places: Array, scored: Scored) -> None:
             if scored.features is not None:
-                gain = hits(scored.items, targets.take(places)) * worth[places, None]
+                gain = hits(scored.items, taught.take(places)) * worth[places, None]
                 scores.outcomes.append(Outcomes.of(scored.items, scored.features, gain))
 
-        lists[horizon][which] = ranker.rank(queries, ranker.default_search(), K, watch=watch).items
-        trending[horizon][which] = ranker.trending(queries, ranker.default_search(), K).items
+        search = ranker.default_search()
+        lists[horizon][which] = ranker.rank(queries, search, K, watch=watch).items
+        trending[horizon][which] = trending_recall(search.eligibility, queries, targets)
         shares.append(signals.trend.shares(targets.values))
         weights.append(np.repeat(worth, targets.lengths))
 

@@ -116,7 +116,8 @@ def plain_errors(settings: KafkaSettings) -> Iterator[None]:
     except errors.AuthorizationError as error:
         raise FreshrecError(
             f"{where} refused access ({type(error).__name__}). "
-            f"Allow this user the topic {settings.topic} and the group {settings.group}."
+            f"Allow this user the topic {settings.topic}"
+            + (f" and the group {settings.group}." if settings.group else ".")
         ) from None
     except errors.InvalidTopicError:
         raise FreshrecError(f"{settings.topic!r} is no topic name: use letters, digits, '.', '_' and '-'.") from None

@@ -16,7 +16,7 @@ from freshrec.pipeline.errors import ConflictError
 from freshrec.pipeline.settings.units import MINUTE, SECOND, format_moment, wall_clock
 from freshrec.pipeline.store.database import Store, StoreUnavailableError
 from freshrec.pipeline.store.erasure import without_erased_events, without_erased_rejects
-from freshrec.pipeline.store.events import IDENTITY, add_events, users_events
+from freshrec.pipeline.store.events import IDENTITY, add_events, newest_batch, time_range, users_events
 from freshrec.pipeline.store.ledger import Ledger, lock_ledger, update_ledger
 from freshrec.pipeline.store.rejects import add_rejects
 from freshrec.pipeline.store.senders import POSTED, Sender, read_senders, save_sender
@@ -48,13 +48,17 @@ class Posted:
 
     def record(self, conn: Connection, parsed: Parsed, now: int) -> None:
         if len(parsed.events):
-            sender = read_senders(conn).get(POSTED, Sender(*POSTED))
-            sender = _advance(sender, parsed.events["timestamp"].to_numpy())
-            save_sender(conn, replace(sender, active_at=now, checked_at=now))
+            senders = {POSTED: Sender(*POSTED)} | read_senders(conn)
+            sender = _advance(senders[POSTED], parsed.events["timestamp"].to_numpy(), senders.values(), now)
+            save_sender(conn, replace(sender, checked_at=now))
 
 
+@dataclass(frozen=True)
 class Loading:
     """Part of a file. It holds time back under a lease, which runs out if the loader is killed."""
+
+    after_batch: int
+    """The last batch that was stored before the file began."""
 
     def record(self, conn: Connection, parsed: Parsed, now: int) -> None:
         update_ledger(conn, loading_until=now + LOADER_TIMEOUT)
@@ -87,18 +91,23 @@ class Consumed:
                 raise ConflictError(
                     f"Another consumer has moved {read.topic}[{read.partition}] on from offset {read.start}."
                 )
-            active_at = now if read.end > read.start else sender.active_at
-            sender = _advance(sender, read.times)
-            save_sender(conn, replace(sender, offset=read.end, lag=read.lag, active_at=active_at, checked_at=now))
+            read_at = now if read.end > read.start else sender.read_at
+            sender = _advance(sender, read.times, senders.values(), now)
+            save_sender(conn, replace(sender, offset=read.end, lag=read.lag, read_at=read_at, checked_at=now))
 
 
-def _advance(sender: Sender, times: NDArray[np.int64]) -> Sender:
+def _advance(sender: Sender, times: NDArray[np.int64], senders: Iterable[Sender], now: int) -> Sender:
+    """The sender after it has delivered events with these times."""
     if not len(times):
         return sender
     # Judged by the last arrivals, not by the maximum, so that a stray's effect does not last.
     recent = np.concatenate([np.frombuffer(sender.recent_times, "<i8"), times])
     kept = recent[-_TIMES_KEPT:].astype("<i8").tobytes()
-    return replace(sender, event_time=steady_end(np.sort(recent)), recent_times=kept)
+    reached = steady_end(np.sort(recent))
+    if sender.lead_time is None or reached >= sender.lead_time:
+        others = [min(one.event_time, now) for one in senders if one.key != sender.key and one.event_time is not None]
+        sender = replace(sender, level_at=now, lead_time=max(others, default=None))
+    return replace(sender, event_time=reached, recent_times=kept, active_at=now)
 
 
 def ingest(store: Store, parsed: Parsed, progress: Progress | None = None) -> Counts:
@@ -109,7 +118,11 @@ def ingest(store: Store, parsed: Parsed, progress: Progress | None = None) -> Co
         progress.record(conn, parsed, now)
         add_rejects(conn, without_erased_rejects(conn, ledger, parsed.rejects), now)
         admitted = _without_deleted(conn, ledger, parsed.events, now)
-        unseen = admitted if isinstance(progress, Loading) else _without_file_twins(conn, ledger, admitted)
+        # A file may repeat any earlier event, and a live event may repeat one from a file.
+        if isinstance(progress, Loading):
+            unseen = _without_twins(conn, admitted, progress.after_batch, (time_range(conn) or (0, 0))[1])
+        else:
+            unseen = _without_twins(conn, admitted, ledger.batch, ledger.files_newest or 0)
         accepted = add_events(conn, unseen, ledger)
     return Counts(accepted, len(admitted) - accepted, len(parsed.rejects) + len(parsed.events) - len(admitted))
 
@@ -117,9 +130,11 @@ def ingest(store: Store, parsed: Parsed, progress: Progress | None = None) -> Co
 def ingest_all(store: Store, chunks: Iterable[Parsed]) -> Counts:
     """Store a file, in any order, a chunk at a time. Event time advances only once all of it is in."""
     counts, newest = Counts(), np.empty(0, np.int64)
+    with store.read() as conn:
+        loading = Loading(newest_batch(conn))
     try:
         for parsed in chunks:
-            counts += ingest(store, parsed, Loading())
+            counts += ingest(store, parsed, loading)
             newest = np.sort(np.concatenate([newest, parsed.events["timestamp"].to_numpy()]))[-RECENT_TIMES:]
     except BaseException:
         with suppress(StoreUnavailableError), store.write() as conn:
@@ -128,7 +143,7 @@ def ingest_all(store: Store, chunks: Iterable[Parsed]) -> Counts:
         raise
     with store.write() as conn:
         ledger = lock_ledger(conn)
-        update_ledger(conn, loading_until=None)
+        update_ledger(conn, loading_until=None, files_batch=ledger.batch)
         if len(newest):
             end, last = steady_end(newest), int(newest[-1])
             update_ledger(
@@ -152,18 +167,17 @@ def _without_deleted(conn: Connection, ledger: Ledger, events: pl.DataFrame, now
     return admitted
 
 
-def _without_file_twins(conn: Connection, ledger: Ledger, events: pl.DataFrame) -> pl.DataFrame:
-    """Drop live events that a file already gave, where one of the two has its time in whole seconds."""
-    if ledger.files_newest is None:
+def _without_twins(conn: Connection, events: pl.DataFrame, last_batch: int, newest: int) -> pl.DataFrame:
+    """Drop events that are stored already, up to this batch and time, with or without a fraction of a second."""
+    time, twins = pl.col("timestamp"), []
+    overlap = events.filter(time < newest + SECOND) if last_batch else events.clear()
+    for (whole,), part in overlap.group_by(time % SECOND == 0):
+        first, last = part["timestamp"].sort().gather([0, -1])
+        users, end = part["user_id"].unique(), min(last + SECOND, newest + 1)
+        twins.append(users_events(conn, users, first - SECOND, end, last_batch, whole_seconds=not whole))
+    if not twins or (stored := pl.concat(twins)).is_empty():
         return events
-    time = pl.col("timestamp")
-    overlap = events.filter(time < ledger.files_newest + SECOND)
-    if overlap.is_empty():
-        return events
-    first, last = overlap["timestamp"].sort().gather([0, -1])
-    stored = users_events(conn, overlap["user_id"].unique(), first - SECOND, last + SECOND)
-    stored = stored.filter(time <= ledger.files_newest)
-    for shift in (0, SECOND // 2):
+    for shift in (0, SECOND // 2):  # A time may have been cut, or rounded.
         coarse: list[str | pl.Expr] = ["user_id", (time + shift) // SECOND * SECOND, "item_id", "event_type"]
         events = events.join(stored, left_on=coarse, right_on=IDENTITY, how="anti", maintain_order="left")
         events = events.join(stored, left_on=IDENTITY, right_on=coarse, how="anti", maintain_order="left")

@@ -10,7 +10,7 @@ from freshrec.pipeline.data.clock import RECENT_TIMES, steady_end
 from freshrec.pipeline.settings.stream import WindowSettings
 from freshrec.pipeline.settings.units import wall_clock
 from freshrec.pipeline.store.database import Store
-from freshrec.pipeline.store.events import count_by_window, newest_times, time_range
+from freshrec.pipeline.store.events import count_by_window, count_late, newest_times, time_range
 from freshrec.pipeline.store.ledger import lock_ledger, read_ledger
 from freshrec.pipeline.store.senders import POSTED, Sender, read_senders
 from freshrec.pipeline.store.tasks import ORIGIN, Cutoff, Task, add_tasks, last_task
@@ -26,20 +26,31 @@ def watermark(conn: Connection, settings: WindowSettings, now: int) -> int | Non
     if not senders and (ledger.files_end is not None or not known):
         return ledger.files_end
 
-    marks, any_active = [], False
-    for sender in senders or known:
-        # Silence is only known up to a consumer's last look, so the clock stops while it is down.
-        looked_at = now if sender.key == POSTED else min(now, sender.checked_at)
-        if _is_silent(sender, looked_at, settings):
-            marks.append(looked_at)
+    marks, any_active, senders = [], False, senders or known
+    in_time = [one for one in senders if not is_late(one, _looked_at(one, now), settings)]
+    for sender in in_time or senders:
+        if _is_silent(sender, _looked_at(sender, now), settings):
+            marks.append(_looked_at(sender, now))
         elif sender.event_time is None:
             return None
         else:
-            marks.append(sender.event_time)
+            marks.append(min(sender.event_time, now))
             any_active = True
     if any_active and len(times := newest_times(conn, RECENT_TIMES)):
         marks.append(steady_end(times))
     return min(marks) - settings.lateness
+
+
+def is_late(sender: Sender, moment: int, settings: WindowSettings) -> bool:
+    """Whether, with nothing unread, it has long failed to reach the event time that the other senders had."""
+    if sender.lag or sender.event_time is None or sender.lead_time is None or sender.level_at is None:
+        return False
+    return sender.event_time + settings.lateness < sender.lead_time and moment - sender.level_at >= settings.idle_after
+
+
+def _looked_at(sender: Sender, now: int) -> int:
+    """A partition is only known up to its consumer's last look, so its clock stops while the consumer is down."""
+    return now if sender.key == POSTED else min(now, sender.checked_at)
 
 
 def _is_silent(sender: Sender, looked_at: int, settings: WindowSettings) -> bool:
@@ -66,13 +77,20 @@ def flush_windows(store: Store, settings: WindowSettings) -> list[Task]:
 
 def _closed_ends(conn: Connection, settings: WindowSettings) -> list[int]:
     mark, after, length = watermark(conn, settings, wall_clock()), _cutoff(conn), settings.window
-    if mark is None or mark // length * length <= after.end:
+    if mark is None:
         return []
-    starts = count_by_window(conn, after, length, Cutoff(mark // length * length, read_ledger(conn).batch))
-    ends = [start + length for start in starts if start + length > after.end]
-    if starts and not ends:  # Only late events wait.
-        return [(after.end // length + 1) * length]
-    return ends
+    ledger, closed = read_ledger(conn), mark // length * length
+    if closed > after.end and (starts := count_by_window(conn, after, length, Cutoff(closed, ledger.batch))):
+        # If only late events wait, they get the next window's task.
+        return [start + length for start in starts if start + length > after.end] or [
+            (after.end // length + 1) * length
+        ]
+    # Late events get a task at once if a file brought them, or if a stray took the last task's end far ahead.
+    from_file = (ledger.files_batch or 0) > after.batch and count_late(
+        conn, after.batch, ledger.files_batch or 0, after.end
+    )
+    passed = mark + settings.lateness + length < after.end and count_late(conn, after.batch, ledger.batch, closed)
+    return [after.end] if from_file or passed else []
 
 
 def _all_ends(conn: Connection, length: int) -> list[int]:

@@ -12,7 +12,7 @@ from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries
 from freshrec.pipeline.ranking.lists import Lists
 from freshrec.pipeline.ranking.reasons import TRENDING
 from freshrec.pipeline.ranking.scorers import Scored, Scorer
-from freshrec.pipeline.retrieval.context import Context
+from freshrec.pipeline.retrieval.context import RECENT, Context
 from freshrec.pipeline.retrieval.eligibility import Eligibility
 from freshrec.pipeline.retrieval.index import Index
 from freshrec.pipeline.retrieval.search import Search
@@ -45,22 +45,35 @@ class Ranker:
             lists.reasons[:] = TRENDING
         if lists.personal.any():
             search = self.scorer.widen(replace(search, size=max(search.size, 2 * k)))
+        informed = np.zeros(len(queries), bool)
         wide = lists.personal & (model is not None and model.wide(queries))
         for places in chain(*(_chunks(queries, np.flatnonzero(which)) for which in (lists.personal & ~wide, wide))):
-            context = Context.of(queries[places], self.signals, model)
+            context = Context.of(queries[places], search.eligibility, model)
             scored = self.scorer.score(context, search)
-            eligible = search.eligibility.each(context.history, scored.items)
+            eligible = search.eligibility.each(context.blocked, scored.items)
             best = lists.keep_best(places, scored.items, scored.scores, eligible)
+            informed[places] = _is_informed(context, lists.items[places])
             if explain:
                 reasons = self.scorer.reasons(context, scored, best)
                 listed = lists.items[places, : best.shape[1]] > 0
                 lists.reasons[places, : best.shape[1]] = np.where(listed, reasons, TRENDING)
             if watch:
                 watch(places, scored)
-        return _completed(lists, queries, search)
+        return replace(_completed(lists, queries, search), personal=informed)
 
-    def trending(self, queries: Queries, search: Search, k: int) -> Lists:
-        return _completed(Lists.empty(np.zeros(len(queries), bool), k), queries, search)
+
+def _is_informed(context: Context, listed: Array) -> Array:
+    """[Q]: whether anything that the user liked had a say in their list [Q, k].
+
+    An item has a say through its vector or its co-visits, or by being listed again.
+    """
+    liked = context.history["item"] * (context.history["weight"] > 0)
+    informed: Array = (context.signals.covisits.neighbours.data[liked[:, :RECENT], 0] > 0).any(1)
+    if not informed.all():
+        informed |= (member(listed, liked) & (listed > 0)).any(1)
+        if context.encoding is not None:
+            informed |= context.encoding.histories.mask.any(1).cpu().numpy()
+    return informed
 
 
 def _completed(lists: Lists, queries: Queries, search: Search) -> Lists:
@@ -85,7 +98,7 @@ def _fill(lists: Lists, places: Array, queries: Queries, eligibility: Eligibilit
         lowest = np.where(have > 0, scores, np.inf).min(1, keepdims=True)
         extra_scores = extra_scores + np.minimum(lowest - 1 - extra_scores[:, :1], 0)
     items = np.hstack([have, extra])
-    eligible = eligibility.each(queries.recent(KEPT_ITEMS), items)
+    eligible = eligibility.each(eligibility.blocked(queries.recent(KEPT_ITEMS)), items)
     lists.keep_best(places, items, np.hstack([scores, extra_scores]), eligible)
 
 

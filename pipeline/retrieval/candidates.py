@@ -30,7 +30,7 @@ def find_candidates(sources: Mapping[str, CandidateSource], context: Context, se
     columns, column = distinct(entries, len(context.signals.items))
     cells = (rows * len(columns) + column).ravel()
     place, numbers = representatives(cells, len(entries) * len(columns)), np.arange(entries.size, dtype=np.int32)
-    open_ = (place == numbers) & search.eligibility.table(context.history, columns).take(cells)
+    open_ = (place == numbers) & search.eligibility.table(context.blocked, columns).take(cells)
 
     sums, priority, start = {}, np.full(entries.size, 1e-9), 0
     for name, one in proposals.items():

@@ -8,6 +8,7 @@ import numpy as np
 from freshrec.pipeline.data.arrays import Array
 from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries
 from freshrec.pipeline.models.base import Histories, Interests, Model
+from freshrec.pipeline.retrieval.eligibility import Eligibility
 from freshrec.pipeline.signals.counts import Signals
 
 RECENT = 30
@@ -39,15 +40,17 @@ class Context:
     """[Q, m] of EVENT: all that each query may see, newest first, padded with zeros."""
     age: Array
     """[Q, m]: the microseconds from each of those events to its query."""
+    blocked: Array
+    """[Q, n]: what `Eligibility.blocked` makes of the history."""
 
     @classmethod
-    def of(cls, queries: Queries, signals: Signals, model: Model | None) -> Self:
+    def of(cls, queries: Queries, eligibility: Eligibility, model: Model | None) -> Self:
         history, encoding = queries.recent(KEPT_ITEMS), None
         if model is not None:
             histories = model.histories(queries)
             encoding = Encoding(model, histories, model.encode(histories))
         age = np.maximum(queries.now[:, None] - history["time"], 0).astype(np.float32)
-        return cls(queries, signals, encoding, history, age)
+        return cls(queries, eligibility.signals, encoding, history, age, eligibility.blocked(history))
 
     @property
     def recent(self) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from freshrec.pipeline.data.arrays import Array, member
+from freshrec.pipeline.data.arrays import Array, member, rank_in_run
 from freshrec.pipeline.signals.counts import Signals
 
 
@@ -27,18 +27,34 @@ class Eligibility:
         return np.flatnonzero(self.for_anyone(np.arange(len(self.signals.items))))
 
     def blocked(self, history: Array) -> Array:
-        """[Q, n]: the items that each history [Q, m] keeps out of its own list, padded with zeros."""
-        blocked: Array = history["item"] if self.exclude_seen else history["item"][:, :0]
+        """[Q, n]: the items that each history [Q, m] keeps out of its own list, padded with zeros.
+
+        That is all of them, or else those that the user has rejected and has shown no interest in since.
+        """
+        items: Array = history["item"]
+        if self.exclude_seen:
+            return items
+        query, place = np.nonzero((history["weight"] == 0) & (items > 0))
+        if not len(query):
+            return items[:, :0]
+        keys = np.arange(len(items))[:, None] << 32 | items
+        liked = (history["weight"] > 0) & np.isin(keys, keys[query, place])
+        pairs, pair = np.unique(keys[query, place], return_inverse=True)
+        last_liked = np.full(len(pairs), np.iinfo(np.int64).min)
+        np.maximum.at(last_liked, np.searchsorted(pairs, keys[liked]), history["time"][liked])
+        column = rank_in_run(query)
+        blocked = np.zeros((len(items), column.max() + 1), items.dtype)
+        blocked[query, column] = items[query, place] * (history["time"][query, place] >= last_liked[pair])
         return blocked
 
-    def each(self, history: Array, items: Array) -> Array:
-        """[Q, n]: whether each query may get its own items [Q, n]."""
-        eligible, blocked = self.for_anyone(items), self.blocked(history)
+    def each(self, blocked: Array, items: Array) -> Array:
+        """[Q, n]: whether each query, with what it has `blocked`, may get its own items [Q, n]."""
+        eligible = self.for_anyone(items)
         return eligible & ~member(items, blocked) if blocked.size else eligible
 
-    def table(self, history: Array, items: Array) -> Array:
+    def table(self, blocked: Array, items: Array) -> Array:
         """[Q, n]: whether each query may get each of the same distinct items [n]. Faster than `each` for many."""
-        table, blocked = np.empty((len(history), len(items)), bool), self.blocked(history)
+        table = np.empty((len(blocked), len(items)), bool)
         table[:] = self.for_anyone(items)
         if blocked.size:
             column = np.empty(len(self.signals.items), np.int32)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +71,17 @@ class ItemFilters:
             passes = self._passes(rule, rows, self.catalogue.entries(given))
             names = pl.Series(given, dtype=pl.String).filter(passes & ~self._signals.trend.known(rows))
         return names.filter(~names.is_in(options.exclude)) if options.exclude else names
+
+    def unmatched(self, options: Options) -> dict[str, list[str]] | None:
+        """By option, the values that no item has, either in the catalogue or in its events. None if there are none."""
+        catalogue, signals, domain = self.catalogue, self._signals, options.domain
+        found = {"category": [name for name in options.category if not catalogue.in_category(name).any()]}
+        if domain is not None and not signals.domain_names.find([domain])[0] and not catalogue.in_domain(domain).any():
+            found["domain"] = [domain]
+        for name, ids in (("exclude", options.exclude), ("among", options.among)):
+            if ids:
+                found[name] = list(compress(ids, (signals.items.find(ids) == 0) & (catalogue.entries(ids) == 0)))
+        return {name: values for name, values in found.items() if values} or None
 
     def touch(self, rows: Array) -> None:
         """Update the masks for rows that may have another name, domain or trend."""

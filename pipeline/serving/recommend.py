@@ -23,19 +23,21 @@ class Item(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     reason: str | None = None
 
 
-class Recommendation(msgspec.Struct, frozen=True):
+class Recommendation(msgspec.Struct, frozen=True, omit_defaults=True):
     user_id: str | None
     items: list[Item]
     version: int | None
     """None before the first training."""
     source: Literal["personal", "trending"]
+    unmatched: dict[str, list[str]] | None = None
+    """By option, the values that name nothing that the store knows."""
 
 
 def recommend(
     request: Request, timelines: Timelines, ranker: Ranker, filters: ItemFilters, moment: int, version: int | None
 ) -> list[Recommendation]:
     """A list for each user of the timelines, of the items that are available at `moment`."""
-    kind, k = KINDS[request.kind], request.k
+    kind, k, unmatched = KINDS[request.kind], request.k, filters.unmatched(request)
     request = kind.prepare(request)
     queries = timelines.latest(np.arange(len(timelines.users)), ranker.signals.trend.clock)
 
@@ -45,13 +47,14 @@ def recommend(
         categories = filters.catalogue.categories_among(filters.entries[lists.items])
         lists = lists.take(diversify(lists.scores, lists.items > 0, categories, k, request.diversity))
     items = _named(lists, ranker.signals.items.names)
+    unknown = set((unmatched or {}).get("among", ()))
     if (request.untouched or request.among) and len(untouched := filters.untouched(request, moment)):
         items = [
-            _with_untouched(own, untouched, queries[n : n + 1], search.eligibility, request)
+            _with_untouched(own, untouched, queries[n : n + 1], search.eligibility, request, unknown)
             for n, own in enumerate(items)
         ]
     return [
-        Recommendation(user, own, version, "personal" if personal else "trending")
+        Recommendation(user, own, version, "personal" if personal else "trending", unmatched)
         for user, own, personal in zip(timelines.users, items, lists.personal.tolist(), strict=True)
     ]
 
@@ -65,7 +68,12 @@ def _named(lists: Lists, names: list[str]) -> list[list[Item]]:
 
 
 def _with_untouched(
-    items: list[Item], untouched: pl.Series, query: Queries, eligibility: Eligibility, request: Request
+    items: list[Item],
+    untouched: pl.Series,
+    query: Queries,
+    eligibility: Eligibility,
+    request: Request,
+    unknown: set[str],
 ) -> list[Item]:
     """One user's list, with items that no one has liked in its last places and in any that are empty."""
     # Each user starts elsewhere among those items, so that every one is shown to someone.
@@ -77,4 +85,7 @@ def _with_untouched(
     extra = list(islice((name for name in turn if name not in blocked), max(request.untouched, request.k - len(items))))
     items = items[: request.k - len(extra)]
     lowest = min((item.score for item in items), default=0.0)
-    return items + [Item(name, lowest, "new item" if request.explain else None) for name in extra]
+    reasons = ("unknown item" if name in unknown else "new item" for name in extra)
+    return items + [
+        Item(name, lowest, why if request.explain else None) for name, why in zip(extra, reasons, strict=True)
+    ]

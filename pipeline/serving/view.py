@@ -13,7 +13,7 @@ from freshrec.pipeline.data.arrays import unique
 from freshrec.pipeline.data.catalogue import Catalogue
 from freshrec.pipeline.data.timelines import LEAST_EVENTS, Timelines
 from freshrec.pipeline.errors import DamagedVersionError, NotEnoughDataError
-from freshrec.pipeline.ingestion.selection import events_after_batch, events_after_version
+from freshrec.pipeline.ingestion.selection import events_after_version
 from freshrec.pipeline.models.base import Model
 from freshrec.pipeline.ranking.ranker import Ranker
 from freshrec.pipeline.serving.filters import ItemFilters
@@ -24,12 +24,14 @@ from freshrec.pipeline.serving.request import Options, Request
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.units import wall_clock
 from freshrec.pipeline.store.catalogue import read_items
-from freshrec.pipeline.store.ledger import read_ledger
-from freshrec.pipeline.store.memories import UserRow, read_memories
+from freshrec.pipeline.store.events import read_batches
+from freshrec.pipeline.store.ledger import Ledger, read_ledger
+from freshrec.pipeline.store.memories import Exclusion, UserRow, read_exclusions, read_memories
 from freshrec.pipeline.store.senders import read_senders
-from freshrec.pipeline.store.versions import Version, read_live, read_version
+from freshrec.pipeline.store.versions import Live, Version, read_live, read_version
+from freshrec.pipeline.versions.exclusions import apply_exclusions, exclusions_changed
 from freshrec.pipeline.versions.loaded import LoadedVersion
-from freshrec.pipeline.versions.recipes import settle_recipe
+from freshrec.pipeline.versions.recipes import check_names, settle_recipe
 
 # Answers wait for a change of up to this size. A larger one is made in slices, or on a second copy of the version.
 _EVENTS_IN_PLACE = 5_000
@@ -42,8 +44,8 @@ log = logging.getLogger(__name__)
 class _Served:
     """One loaded version, and all that is kept in step with its item rows."""
 
-    def __init__(self, loaded: LoadedVersion, catalogue: Catalogue) -> None:
-        self.loaded, self.newest = loaded, NewestTimelines(loaded.users)
+    def __init__(self, loaded: LoadedVersion, catalogue: Catalogue, exclusions: list[Exclusion]) -> None:
+        self.loaded, self.newest, self.exclusions = loaded, NewestTimelines(loaded.users), exclusions
         self.filters = ItemFilters(loaded.signals, catalogue)
 
     def fold(self, events: pl.DataFrame, stored: Mapping[str, UserRow]) -> None:
@@ -52,8 +54,9 @@ class _Served:
         timelines, fresh = self.newest.add(events, stored)
         if not len(fresh):
             return
+        timelines = timelines.excluding(self.exclusions)
         if self.loaded.version is None:
-            self.loaded.signals.decide_repeats(timelines, fresh)
+            self.loaded.signals.repeats.observe(timelines, fresh)
         self.loaded.signals.fold(timelines, fresh)
         self.filters.touch(unique(timelines.item[fresh]))
 
@@ -65,13 +68,16 @@ class View:
     """
 
     def __init__(self, settings: Settings) -> None:
+        check_names(settings)
         self._settings, self.catalogue, self.lock = settings, Catalogue(), threading.RLock()
         self.generation = 0
         """Raised whenever the users' rows that were read for this view may no longer be right."""
         self.damage: str | None = None
         """Why the live version is not the one in use."""
         self._current: _Served | None = None
-        self._fence = self._batch = -1
+        self._stamp = b""
+        self._synced: tuple[Live, Ledger] | None = None
+        """What the store's counters were at the last sync."""
         self._streaming, self._sound = False, True
 
     @property
@@ -100,6 +106,8 @@ class View:
         return self.newest.of(read_memories(conn, self.version, users), users)
 
     def recommend(self, request: Request, timelines: Timelines) -> list[Recommendation]:
+        if request.exclude_seen is None and self._settings.exclude_seen is not None:
+            request = request.model_copy(update={"exclude_seen": self._settings.exclude_seen})
         number = self.version.number if self.version else None
         return recommend(request, timelines, self.ranker, self._served.filters, self._moment, number)
 
@@ -108,6 +116,9 @@ class View:
         (answer,) = self.recommend(request, self.newest.of_visitor(request.items, self.ranker.signals))
         return msgspec.structs.replace(answer, user_id=None)
 
+    def unmatched(self, options: Options) -> dict[str, list[str]]:
+        return self._served.filters.unmatched(options) or {}
+
     def interests(self, timelines: Timelines) -> list[Interest]:
         search = self._served.filters.narrow(self.ranker.default_search(), Options(), self._moment)
         return describe_interests(self.model, self.ranker.signals, search, timelines)
@@ -115,20 +126,12 @@ class View:
     def sync(self, conn: Connection) -> None:
         """Catch up with the store's catalogue, live version and events."""
         live, ledger = read_live(conn), read_ledger(conn)
-        if ledger.revision != self.catalogue.revision:
-            self._update_catalogue(read_items(conn, self.catalogue.revision), ledger.revision)
-        if (live.fence, ledger.batch) == (self._fence, self._batch):
-            return
+        self._sync_catalogue(conn, ledger)
         if not live.version and ledger.events < LEAST_EVENTS and self._current is None:
             return
-        fence, self._fence = self._fence, -1  # If this fails half way, the next call starts from the version.
-        self._streaming = self._streaming or bool(read_senders(conn))
-        if live.fence == fence:
-            for part in _slices(events_after_batch(conn, self._batch), _EVENTS_IN_PLACE):
-                stored = _stored(conn, self.version, part)
-                with self.lock:
-                    self._served.fold(part, stored)
-        else:
+        synced, self._synced = self._synced, None  # If this fails half way, the next call starts from the version.
+        if synced is None or synced[0] != live or not self._fold_new_events(conn, synced[1], ledger):
+            self._streaming = bool(read_senders(conn))
             try:
                 self._start_from(conn, read_version(conn, live.version) if live.version else None)
                 self.damage = None
@@ -138,7 +141,21 @@ class View:
                 log.error("%s Until then the last sound version answers.", error)
                 self._start_from(conn, self.version)
                 self.damage = str(error)
-        self._fence, self._batch = live.fence, ledger.batch
+        self._synced = live, ledger
+
+    def _fold_new_events(self, conn: Connection, before: Ledger, now: Ledger) -> bool:
+        """False if the new batches do not account for the store's events, as after a backup was restored."""
+        if (now.batch, now.events) == (before.batch, before.events):
+            return True
+        events = read_batches(conn, before.batch)
+        if before.events + len(events) != now.events or now.batch < before.batch:
+            return False
+        self._streaming = self._streaming or bool(read_senders(conn))
+        for part in _slices(events, _EVENTS_IN_PLACE):
+            stored = _stored(conn, self.version, part)
+            with self.lock:
+                self._served.fold(part, stored)
+        return True
 
     @property
     def _served(self) -> _Served:
@@ -154,14 +171,20 @@ class View:
         """The time for availability dates: the present for a store that is fed live, else the log's end."""
         return wall_clock() if self._streaming else self.clock
 
-    def _update_catalogue(self, changed: pl.DataFrame, revision: int) -> None:
-        catalogue, names = self.catalogue.updated(changed, revision), changed["item_id"].to_list()
-        filters = None
+    def _sync_catalogue(self, conn: Connection, ledger: Ledger) -> None:
+        revision, stamp = self.catalogue.revision, ledger.stamp(ledger.revision)
+        if (revision, self._stamp) == (ledger.revision, stamp):
+            return
+        # If the store's history does not have this catalogue's revision, a backup was restored. All is read again.
+        old = self.catalogue if self._stamp and ledger.stamp(revision) == self._stamp else Catalogue()
+        changed, filters = read_items(conn, old.revision), None
+        catalogue, names = old.updated(changed, ledger.revision), changed["item_id"].to_list()
         if self._current:
             catalogue.showable((), catalogue.period(self._moment))  # Made here, so that no answer waits for it.
-            filters = ItemFilters(self.ranker.signals, catalogue) if len(names) > _EVENTS_IN_PLACE else None
+            if old is not self.catalogue or len(names) > _EVENTS_IN_PLACE:
+                filters = ItemFilters(self.ranker.signals, catalogue)
         with self.lock:
-            self.catalogue = catalogue
+            self.catalogue, self._stamp = catalogue, stamp
             if self._current and filters:
                 self._current.filters = filters
             elif self._current:
@@ -169,13 +192,16 @@ class View:
 
     def _start_from(self, conn: Connection, version: Version | None) -> None:
         events, settings = events_after_version(conn, version), self._settings
-        if version and self._can_move_to(version) and len(events) <= 4 * _EVENTS_IN_PLACE:
+        few = len(events) <= 4 * _EVENTS_IN_PLACE
+        if version and few and self._can_move_to(version) and not exclusions_changed(conn, version):
             self._move(conn, version, events)
             return
         if version:
-            served = _Served(LoadedVersion.load(conn, version, settings), self.catalogue)
+            loaded = LoadedVersion.load(conn, version, settings)
+            apply_exclusions(conn, version, loaded.users, loaded.signals)
         else:
-            served = _Served(LoadedVersion(settle_recipe(conn, settings), settings), self.catalogue)
+            loaded = LoadedVersion(settle_recipe(conn, settings), settings)
+        served = _Served(loaded, self.catalogue, read_exclusions(conn))
         for part in _slices(events, _EVENTS_ON_A_COPY):
             served.fold(part, _stored(conn, version, part))
         with self.lock:
@@ -193,10 +219,11 @@ class View:
         """Read the deltas, and then turn the version in use into this one, in one step."""
         served, loaded = self._served, self._served.loaded
         pieces, stored = loaded.read_deltas(conn, version), _stored(conn, version, events)
+        exclusions = read_exclusions(conn)
         with self.lock:
             self._sound = False
             renamed = loaded.move_to(version, pieces)
-            served.newest = NewestTimelines(loaded.users)
+            served.newest, served.exclusions = NewestTimelines(loaded.users), exclusions
             served.filters.drop_domain_masks()
             served.filters.touch(np.array(renamed, np.int64))
             served.fold(events, stored)

@@ -77,6 +77,9 @@ def _read_file(config: str | Path | None) -> dict[str, Any]:
 
 
 def _validate(values: dict[str, Any]) -> Settings:
+    if reset := [name for name in LearningSettings.model_fields if str(values.get(name)).strip().lower() == "default"]:
+        defaults = LearningSettings().record()
+        values = values | {name: defaults[name] for name in reset}
     try:
         return Settings(**values)
     except ValidationError as error:

@@ -9,14 +9,13 @@ from freshrec.pipeline.errors import FormatError
 from freshrec.pipeline.settings.groups import REBUILDS, Group
 from freshrec.pipeline.settings.models import CdhrmSettings, KgpatlsSettings
 from freshrec.pipeline.settings.reading import InterestSettings
+from freshrec.pipeline.settings.units import DAY, SECOND, Duration
 from freshrec.pipeline.settings.updates import FpskdSettings, ImsrSettings
 
 
 class RecipeSettings(Group):
-    model: Annotated[str, REBUILDS] = Field(
-        "comirec-sa", description="The model. Unless given, a store keeps the one that it has."
-    )
-    update: str = Field("imsr", description="The update method. Unless given, a store keeps the one that it has.")
+    model: Annotated[str, REBUILDS] = Field("comirec-sa", description="The model.")
+    update: str = Field("imsr", description="The update method.")
     ranker: Annotated[Literal["blend", "model", "signals"], REBUILDS] = Field(
         "blend", description="Rank by the blend, by the model alone, or by a blend without the model."
     )
@@ -25,6 +24,13 @@ class RecipeSettings(Group):
 
 class SignalSettings(Group):
     neighbours: Annotated[int, REBUILDS] = Field(64, ge=1, le=1024, description="Co-visited items kept for each item.")
+    exclude_seen: bool | None = Field(
+        None, description="Leave out of lists what the user has seen. By default the share of repeats decides."
+    )
+    trend_half_life: Annotated[Duration | None, REBUILDS] = Field(
+        None, ge=SECOND, description="Half-life of what is trending. By default a mixture is fitted to recent events."
+    )
+    covisit_half_life: Duration = Field(120 * DAY, ge=SECOND, description="Half-life of co-visits.")
 
 
 class IndexSettings(Group):
@@ -35,7 +41,7 @@ class IndexSettings(Group):
 
 class GateSettings(Group):
     queries: int = Field(1000, ge=1, description="Queries of each horizon that a window is scored on.")
-    gate: bool = Field(True, description="Refuse a candidate that is clearly worse than the live version.")
+    gate: bool = Field(True, description="Refuse weights whose lists are clearly worse, and windows of noise.")
 
 
 class LearningSettings(
@@ -52,6 +58,17 @@ class LearningSettings(
     def record(self) -> dict[str, Any]:
         """These settings as a version stores them. None of them is secret."""
         return self.model_dump(mode="json", include=set(LearningSettings.model_fields))
+
+    def over(self, record: Mapping[str, Any]) -> LearningSettings:
+        """The settings that were given, and for all others the values of a version's record."""
+        given = {name: value for name, value in self.record().items() if name in self.model_fields_set}
+        return recorded_settings({**record, **given})
+
+
+def changed_settings(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a version's settings that differ from the defaults."""
+    defaults = LearningSettings().record()
+    return {name: value for name, value in record.items() if value != defaults.get(name)}
 
 
 def recorded_settings(record: Mapping[str, Any]) -> LearningSettings:

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field, SecretStr
 
 from freshrec.pipeline.settings.groups import Group
-from freshrec.pipeline.settings.units import DAY, HOUR, MINUTE, SECOND, Duration
+from freshrec.pipeline.settings.units import HOUR, MINUTE, SECOND, Duration
 
 
 class StoreSettings(Group):
@@ -19,17 +19,17 @@ class WindowSettings(Group):
         MINUTE, description="How long past its end a window stays open for events that arrive out of order."
     )
     idle_after: Duration = Field(
-        10 * SECOND, description="Silence after which a sender with nothing unread stops holding windows open."
+        10 * SECOND, description="How long a silent or late sender with nothing unread holds windows open."
     )
     abandon_after: Duration = Field(
-        DAY, description="Time without a consumer after which a partition stops holding other senders back."
+        2 * MINUTE, description="Time without a consumer after which a partition stops holding other senders back."
     )
 
 
 class KafkaSettings(Group):
     brokers: str | None = Field(None, description="Kafka brokers, as host:port separated by commas.")
     topic: str = Field("events", description="Kafka topic to read, or several separated by commas.")
-    group: str = Field("freshrec", description="Kafka consumer group; give each store its own.")
+    group: str | None = Field(None, description="Kafka consumer group. By default each store has one of its own.")
     partitions: int = Field(4, ge=1, description="Partitions of a topic that `produce` has to create.")
     session_timeout: Duration = Field(
         10 * SECOND, ge=SECOND, description="Time after which Kafka gives a dead consumer's partitions away."

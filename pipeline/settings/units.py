@@ -52,3 +52,11 @@ def wall_clock() -> int:
 
 
 Duration = Annotated[int, BeforeValidator(parse_duration), PlainSerializer(format_duration)]
+
+
+def format_span(micros: int) -> str:
+    """A length of time, rounded down for people to read."""
+    for unit, size in (("days", DAY), ("hours", HOUR), ("minutes", MINUTE)):
+        if micros >= 2 * size:
+            return f"{micros // size:,} {unit}"
+    return f"{max(micros, 0) // SECOND} s"

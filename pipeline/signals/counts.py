@@ -8,46 +8,31 @@ from freshrec.pipeline.data.timelines import Timelines
 from freshrec.pipeline.progress import track
 from freshrec.pipeline.settings.learning import SignalSettings
 from freshrec.pipeline.signals.covisits import Covisits
+from freshrec.pipeline.signals.repeats import Repeats
 from freshrec.pipeline.signals.trend import Trend
 
 _DOMAINS_PER_ITEM = 4
 _EVENTS_AT_ONCE = 100_000
-_REPEATS_SHARE = 0.05
-_EVENTS_TO_DECIDE = 1000
 
 
 class Signals:
     """The shared counts of a version."""
 
     def __init__(self, tables: Tables, settings: SignalSettings) -> None:
-        self.tables = tables
-        self.trend = Trend(tables)
+        self.tables, self.settings = tables, settings
+        self.trend = Trend(tables, settings.trend_half_life)
         self.covisits = Covisits(tables, settings.neighbours)
+        self.repeats = Repeats(tables)
         self.domains = tables.rows("signals.domains", (_DOMAINS_PER_ITEM,), np.int16)  # Newest first.
         self.items, self.domain_names = tables.vocabulary("items"), tables.vocabulary("domains")
-        self._whole = tables.whole
-        self._whole["signals.repeats"] = np.zeros(2, np.int64)
-
-    @property
-    def repeats_share(self) -> float:
-        repeats, events = self._whole["signals.repeats"]
-        return float(repeats / max(events, 1))
 
     @property
     def excludes_seen(self) -> bool:
-        """Whether people on this log so seldom come back to an item that seen ones are left out."""
-        return self.repeats_share < _REPEATS_SHARE
-
-    def decide_repeats(self, timelines: Timelines, positions: Array) -> None:
-        """The first training decides. If it had only a handful of events, the next ones have a say too."""
-        if self._whole["signals.repeats"][1] < _EVENTS_TO_DECIDE:
-            positions = positions[timelines.influence[positions] > 0]
-            counted = np.array([timelines.repeats(positions), len(positions)])
-            self._whole["signals.repeats"] = self._whole["signals.repeats"] + counted
+        return not self.repeats.common if self.settings.exclude_seen is None else self.settings.exclude_seen
 
     def fold(self, timelines: Timelines, positions: Array, until: int | None = None) -> None:
         """Count the events at these positions; `until` is the end of the period that they fill."""
-        positions = positions[timelines.weight[positions] > 0]
+        positions = positions[timelines.liked[positions]]
         positions = positions[np.argsort(timelines.time[positions], kind="stable")]
         # A slice rewrites the co-visits of all its items, so a large catalogue needs large slices to pay for that.
         step = _EVENTS_AT_ONCE
@@ -57,16 +42,31 @@ class Signals:
         for start in track(starts, "Counting") if len(starts) > 1 else starts:
             part = positions[start : start + step]
             items = timelines.item[part]
-            # An event in a flood weighs next to nothing, but still makes its item known.
-            weights = np.maximum(timelines.influence[part], 1e-9)
+            weights = self._trend_weights(timelines, part)
             self.trend.fold(items, timelines.time[part], weights, until if start == starts[-1] else None)
-            self.covisits.fold(timelines, part, self.trend.clock)
+            self.covisits.fold(timelines, part, self.trend.clock, self.settings.covisit_half_life)
             self._note_domains(items, timelines.events.values["domain"][part])
 
     def drop(self, items: Array) -> None:
         """Take items whose rows were just freed out of the other items' co-visits, and out of the pool."""
         self.covisits.drop(items)
-        self.trend.repool(items[:0])
+        self.trend.drop(items)
+
+    def correct(self, before: Timelines, after: Timelines) -> None:
+        """Count events as `after` has them muted, where they were counted as `before` has."""
+        if not (changed := before.liked != after.liked).any():
+            return
+        # Muting an event also changes what the same user's later events add.
+        positions = np.flatnonzero(after.time >= after.time[changed].min())
+        changes = self._trend_weights(after, positions) - self._trend_weights(before, positions)
+        self.covisits.correct(before, after, positions, self.trend.clock, self.settings.covisit_half_life)
+        positions, changes = positions[changes.any(1)], changes[changes.any(1)]
+        self.covisits.drop(self.trend.correct(after.item[positions], after.time[positions], changes))
+
+    def _trend_weights(self, timelines: Timelines, positions: Array) -> Array:
+        # An event in a flood weighs next to nothing, but still makes its item known.
+        weights: Array = np.maximum(timelines.novelty(positions, self.trend.half_lives), 1e-9)
+        return weights * timelines.liked[positions, None]
 
     def _note_domains(self, items: Array, domains: Array) -> None:
         for domain in unique(domains[domains > 0]):

@@ -5,10 +5,8 @@ import numpy as np
 from freshrec.pipeline.data.arrays import Array, Ragged, descending
 from freshrec.pipeline.data.tables import Tables
 from freshrec.pipeline.data.timelines import Timelines
-from freshrec.pipeline.settings.units import DAY
 
 REACH = 5
-HALF_LIFE = 120 * DAY
 _PAIR = np.dtype([("item", "<i4"), ("counts", "<f4", (2,))])
 _PAIRS_AT_ONCE = 16_384
 
@@ -23,17 +21,27 @@ class Covisits:
         self._stamps = tables.rows("covisits.stamps", (), np.int64)
         self._width = width
 
-    def fold(self, timelines: Timelines, positions: Array, clock: int) -> None:
-        a, b, near, after = self._pairs(timelines, positions, clock)
-        if not len(a):
+    def fold(self, timelines: Timelines, positions: Array, clock: int, half_life: int) -> None:
+        self._add(*_pairs(timelines, positions, clock, half_life), clock, half_life)
+
+    def correct(self, before: Timelines, after: Timelines, positions: Array, clock: int, half_life: int) -> None:
+        """Count these events as `after` has them, where they were counted as `before` has them."""
+        (*_, old_near, old_after), (a, b, near, follows) = (
+            _pairs(one, positions, clock, half_life) for one in (before, after)
+        )
+        self._add(a, b, near - old_near, follows - old_after, clock, half_life)
+
+    def _add(self, a: Array, b: Array, near: Array, after: Array, clock: int, half_life: int) -> None:
+        if not (kept := near != 0).any():
             return
+        a, b, near, after = a[kept], b[kept], near[kept], after[kept]
         keys, inverse = np.unique(a.astype(np.int64) << 32 | b, return_inverse=True)
         new = np.empty(len(keys), _PAIR)
         new["item"], new["counts"] = keys & 0xFFFFFFFF, np.stack([np.bincount(inverse, c) for c in (near, after)], 1)
         rows, lengths = np.unique(keys >> 32, return_counts=True)
         pairs = Ragged.from_lengths(lengths, new)
-        decay = np.exp2(np.maximum((self._stamps.data[rows] - clock) / HALF_LIFE, -60)).astype(np.float32)
-        self.mass.write(rows, self.mass.data[rows] * decay + np.bincount(pairs.owners, new["counts"][:, 0]))
+        decay = np.exp2(np.maximum((self._stamps.data[rows] - clock) / half_life, -60)).astype(np.float32)
+        self.mass.write(rows, (self.mass.data[rows] * decay + np.bincount(pairs.owners, new["counts"][:, 0])).clip(0))
         self._stamps.write(rows, clock)
         # Rows with about as many new pairs are merged together, as one matrix that fits the processor's cache.
         sizes = np.ceil(np.log2(np.maximum(lengths, 16)))
@@ -50,6 +58,7 @@ class Covisits:
         counts[row, :, column] += new["counts"][row, pair]
         new[row, pair] = 0
         items, counts = np.hstack([old, new["item"]]), np.concatenate([counts, new["counts"].swapaxes(1, 2)], 2)
+        counts.clip(0, out=counts)  # A correction may take away more than pruning has left.
         # Dividing by the neighbour's own mass stops the bestsellers from filling every row.
         worth = (counts[:, 0] + counts[:, 1]) / np.sqrt(np.sqrt(self.mass.data.take(items) + 10))
         best = np.argsort(descending(worth) << 32 | items)[:, : self._width]
@@ -63,17 +72,19 @@ class Covisits:
         self.neighbours.write(rows, self.neighbours.data[rows] * ~gone[rows])
         self.counts.write(rows, self.counts.data[rows] * ~gone[rows, None])
 
-    @staticmethod
-    def _pairs(timelines: Timelines, positions: Array, clock: int) -> tuple[Array, Array, Array, Array]:
-        lag = np.arange(1, REACH + 1)
-        later, earlier = np.broadcast_arrays(positions[:, None], positions[:, None] - lag)
-        real = earlier >= timelines.events.offsets[timelines.owner[positions]][:, None]
-        later, earlier, lag = later[real], earlier[real], np.broadcast_to(lag, real.shape)[real]
-        a, b, time = timelines.item[earlier], timelines.item[later], timelines.time[later]
-        weight = np.minimum(timelines.influence[earlier], timelines.influence[later]) * (a != b)
-        weight = weight * np.exp2(np.maximum(np.minimum(time - clock, 0) / HALF_LIFE, -60))
-        # Events of one moment have no order, so each follows the other by half.
-        forward = np.where(timelines.time[earlier] < time, 1.0, 0.5)
-        kept = np.tile(weight > 0, 2)
-        after = np.concatenate([weight * forward / lag, weight * (1 - forward) / lag])
-        return (np.concatenate([a, b])[kept], np.concatenate([b, a])[kept], np.tile(weight, 2)[kept], after[kept])
+
+def _pairs(timelines: Timelines, positions: Array, clock: int, half_life: int) -> tuple[Array, Array, Array, Array]:
+    """Items a and b, and the two counts, for each of these events with each of the few before it, both ways round."""
+    lag = np.arange(1, REACH + 1)
+    later, earlier = np.broadcast_arrays(positions[:, None], positions[:, None] - lag)
+    real = earlier >= timelines.events.offsets[timelines.owner[positions]][:, None]
+    later, earlier, lag = later[real], earlier[real], np.broadcast_to(lag, real.shape)[real]
+    a, b, time = timelines.item[earlier], timelines.item[later], timelines.time[later]
+    weight = np.minimum(timelines.influence[earlier], timelines.influence[later]) * (a != b)
+    # A user who has had both items before has probably been counted for this pair already.
+    novel = [timelines.novelty(one, np.array([half_life]))[:, 0] for one in (earlier, later)]
+    weight = np.minimum(weight, np.maximum(*novel)) * np.exp2(np.maximum(np.minimum(time - clock, 0) / half_life, -60))
+    # Events of one moment have no order, so each follows the other by half.
+    forward = np.where(timelines.time[earlier] < time, 1.0, 0.5)
+    after = np.concatenate([weight * forward / lag, weight * (1 - forward) / lag])
+    return np.concatenate([a, b]), np.concatenate([b, a]), np.tile(weight, 2), after

@@ -1,17 +1,18 @@
-"""Trend: each item's count at several half-lives, decayed lazily in event time."""
+"""Trend: how many people have had each item, at several half-lives, decayed lazily in event time."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from freshrec.pipeline.data.arrays import Array, distinct, top
-from freshrec.pipeline.data.clock import RECENT_TIMES, plausible_until, steady_end
+from freshrec.pipeline.data.arrays import Array, distinct, top, unique
+from freshrec.pipeline.data.clock import MAX_STRAYS, RECENT_TIMES, plausible_until, steady_end
 from freshrec.pipeline.data.tables import Tables
 from freshrec.pipeline.settings.units import MINUTE
 
 HALF_LIVES = 10.0 * MINUTE * 4.0 ** np.arange(9)
 """From ten minutes to fifteen months. Which of them matter on a log is learned, not set."""
 POOL = 4096
+_STRAYS_KEPT = 2 * MAX_STRAYS
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,15 @@ class Pool:
 
 
 class Trend:
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, tables: Tables, half_life: int | None) -> None:
+        """With a `half_life`, all are scaled so that the nearest is that one, and it alone makes the prior."""
+        self.half_lives, self._fixed = HALF_LIVES, None
+        if half_life is not None:
+            nearest = np.abs(np.log(HALF_LIVES / half_life)).argmin()
+            self.half_lives, self._fixed = (
+                HALF_LIVES * half_life / HALF_LIVES[nearest],
+                np.eye(len(HALF_LIVES))[nearest],
+            )
         self._counts = tables.rows("trend.counts", (len(HALF_LIVES),), np.float32)
         self._times = tables.rows("trend.times", (2,), np.int64)  # The first event, and when the counts held.
         self._items, self._whole = tables.vocabulary("items"), tables.whole
@@ -34,6 +43,8 @@ class Trend:
             "trend.evidence": np.ones(len(HALF_LIVES)),
             "trend.pool": np.zeros(0, np.int64),
             "trend.pool_prior": np.zeros(0, np.float32),
+            "trend.strays": np.zeros((0, 3), np.int64),  # The item, the event's time, and when it was counted.
+            "trend.stray_weights": np.zeros((0, len(HALF_LIVES))),
         }
 
     @property
@@ -53,32 +64,71 @@ class Trend:
         return self._times.data[: len(self._items), 1]
 
     def fold(self, items: Array, times: Array, weights: Array, until: int | None = None) -> None:
-        """Count events. The clock moves to `until`, or to the newest event, unless that time is stray."""
+        """Count events, with their weights [n, H] at each half-life.
+
+        The clock moves to `until`, or to the newest event, unless that time is stray. An event that is ahead of the
+        clock counts as of the clock, and is moved to its own time once the clock has reached that.
+        """
         recent = np.sort(np.concatenate([self._whole["trend.recent"], times]), kind="stable")[-RECENT_TIMES:]
         if not len(recent):
             return
         limit = plausible_until(recent)
         clock = until if until is not None and (limit is None or until <= limit) else steady_end(recent)
         clock = max(clock, self.clock)
+
+        strays, stray_weights = self._whole["trend.strays"], self._whole["trend.stray_weights"]
+        reached, ahead = strays[:, 1] <= clock, times > clock
+        new = np.column_stack([items[ahead], times[ahead], np.full(ahead.sum(), clock)])
+        self._whole |= {
+            "trend.totals": self._whole["trend.totals"] * np.exp2((self.clock - clock) / self.half_lives),
+            "trend.clock": np.array([clock]),
+            "trend.recent": recent,
+            "trend.strays": np.vstack([strays[~reached], new])[-_STRAYS_KEPT:],
+            "trend.stray_weights": np.vstack([stray_weights[~reached], weights[ahead]])[-_STRAYS_KEPT:],
+        }
+        (moved, own_times, counted_at), moved_weights = strays[reached].T, stray_weights[reached]
+        rows = self._add(
+            np.concatenate([items, moved, moved]),
+            np.concatenate([times, own_times, counted_at]),
+            np.vstack([weights, moved_weights, -moved_weights]),
+        )
+        # An item can only rise by an event of its own, so the new pool is among the old and the touched.
+        self.repool(rows)
+
+    def correct(self, items: Array, times: Array, changes: Array) -> Array:
+        """Change the weights [n, H] of events that were counted. Returns the items that have no event left."""
+        rows = unique(items)
+        before = self.counts(rows)[:, -1]
+        self._add(items, times, changes)
+        gone = rows[self.counts(rows)[:, -1] <= 1e-5 * before]  # What is left is rounding.
+        self._counts.write(gone, 0)
+        self._times.write(gone, 0)
+        self.drop(gone)
+        self.repool(np.arange(len(self._items)))
+        return gone
+
+    def drop(self, items: Array) -> None:
+        """Forget the strays of items that are no longer known, and take those items out of the pool."""
+        kept = ~np.isin(self._whole["trend.strays"][:, 0], items)
+        self._whole |= {name: self._whole[name][kept] for name in ("trend.strays", "trend.stray_weights")}
+        self.repool(items[:0])
+
+    def _add(self, items: Array, times: Array, weights: Array) -> Array:
+        """Add to the counts as of the clock, and return the distinct items."""
+        clock = self.clock
         times = np.minimum(times, clock)
         rows, inverse = distinct(items, len(self._items))
-        added = np.stack(
-            [np.bincount(inverse, weights * np.exp2((times - clock) / h), len(rows)) for h in HALF_LIVES], 1
-        )
+        decayed = weights * np.exp2((times - clock)[:, None] / self.half_lives)
+        added = np.stack([np.bincount(inverse, column, len(rows)) for column in decayed.T], 1)
         stamps = self._times.data[rows]
-        counts = self._counts.data[rows] * _decay(clock - stamps[:, 1]) + added
+        counts = self._counts.data[rows] * self._decay(clock - stamps[:, 1]) + added
         stamps[stamps[:, 0] == 0, 0] = clock
         np.minimum.at(stamps[:, 0], inverse, times)
         stamps[:, 1] = clock
-        self._counts.write(rows, counts)
+        self._counts.write(rows, counts.clip(0))
         self._times.write(rows, stamps)
-        self._whole |= {
-            "trend.totals": self._whole["trend.totals"] * np.exp2((self.clock - clock) / HALF_LIVES) + added.sum(0),
-            "trend.clock": np.array([clock]),
-            "trend.recent": recent,
-        }
-        # An item can only rise by an event of its own, so the new pool is among the old and the touched.
-        self.repool(rows)
+        self._whole["trend.totals"] = (self._whole["trend.totals"] + added.sum(0)).clip(0)
+        return rows
 
     def repool(self, touched: Array) -> None:
         items = distinct(np.concatenate([self.pool.items, touched]), len(self._items))[0]
@@ -95,7 +145,7 @@ class Trend:
         return Pool(items[order].astype(np.int64), log_prior[order])
 
     def counts(self, items: Array) -> Array:
-        counts: Array = self._counts.data.take(items, 0) * _decay(self.clock - self._times.data[items, 1])
+        counts: Array = self._counts.data.take(items, 0) * self._decay(self.clock - self._times.data[items, 1])
         return counts
 
     def shares(self, items: Array) -> Array:
@@ -105,7 +155,7 @@ class Trend:
 
     def log_prior(self, items: Array) -> Array:
         """The log chance that the next event is of each item: a fitted mixture of its shares."""
-        evidence = self._whole["trend.evidence"]
+        evidence = self._whole["trend.evidence"] if self._fixed is None else self._fixed
         prior = (self.shares(items) * (evidence / evidence.sum()).astype(np.float32)).sum(1)
         log_prior: Array = np.log(prior + np.float32(1e-12))
         return log_prior
@@ -132,8 +182,8 @@ class Trend:
         ages: Array = (self.clock - times) * (times > 0)
         return ages
 
-
-def _decay(elapsed: Array) -> Array:
-    # The floor keeps counts out of the denormal range, where arithmetic is a hundred times slower.
-    decay: Array = np.exp2(np.maximum(elapsed.astype(np.float32)[:, None] * (-1 / HALF_LIVES).astype(np.float32), -60))
-    return decay
+    def _decay(self, elapsed: Array) -> Array:
+        # The floor keeps counts out of the denormal range, where arithmetic is a hundred times slower.
+        rates = (-1 / self.half_lives).astype(np.float32)
+        decay: Array = np.exp2(np.maximum(elapsed.astype(np.float32)[:, None] * rates, -60))
+        return decay

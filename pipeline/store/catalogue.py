@@ -1,11 +1,13 @@
 """Items and the knowledge graph. Each change takes the next revision, so readers fetch only what changed."""
 
+import secrets
+
 import polars as pl
 from sqlalchemy import Connection, Table, select
 
-from freshrec.pipeline.data.schemas import ITEM_SCHEMA
+from freshrec.pipeline.data.schemas import GIVEN, ITEM_SCHEMA
 from freshrec.pipeline.store.dialects import read_frame, upsert
-from freshrec.pipeline.store.ledger import lock_ledger, read_ledger, update_ledger
+from freshrec.pipeline.store.ledger import STAMP_BYTES, STAMPS_KEPT, lock_ledger, read_ledger, update_ledger
 from freshrec.pipeline.store.schema import items, triples
 
 _TRIPLE = triples.primary_key.columns.keys()
@@ -21,7 +23,19 @@ def upsert_items(conn: Connection, frame: pl.DataFrame) -> int:
     if "categories" in frame.columns:
         names = pl.col("categories").list.eval(pl.element().str.replace_all(_SEPARATOR, " "))
         frame = frame.with_columns(names.list.join(_SEPARATOR).replace("", None))
-    return _revise(conn, items, frame)
+    flags = {name: GIVEN.format(name) for name in ITEM_SCHEMA if GIVEN.format(name) in frame.columns}
+    if not flags:
+        return _revise(conn, items, frame)
+    # Each field of an item takes the last value that was given. Items with the same fields are written together.
+    merged = frame.group_by("item_id", maintain_order=True).agg(
+        pl.exclude("item_id", *flags, *flags.values()).last(),
+        *(pl.col(name).filter(flag).last() for name, flag in flags.items()),
+        pl.col(flags.values()).any(),
+    )
+    return sum(
+        _revise(conn, items, part.drop(*flags.values(), *(name for name, flag in flags.items() if not part[flag][0])))
+        for part in merged.partition_by(*flags.values())
+    )
 
 
 def upsert_graph(conn: Connection, frame: pl.DataFrame) -> int:
@@ -31,11 +45,13 @@ def upsert_graph(conn: Connection, frame: pl.DataFrame) -> int:
 
 def _revise(conn: Connection, table: Table, frame: pl.DataFrame) -> int:
     keys = table.primary_key.columns.keys()
-    revision = lock_ledger(conn).revision + 1
+    ledger = lock_ledger(conn)
+    revision = ledger.revision + 1
     rows = frame.unique(keys, keep="last", maintain_order=True).with_columns(revision=pl.lit(revision))
     changed = upsert(conn, table, rows, [name for name in frame.columns if name not in keys])
     if changed:
-        update_ledger(conn, revision=revision)
+        stamps = secrets.token_bytes(STAMP_BYTES) + (ledger.revision_stamps or b"")
+        update_ledger(conn, revision=revision, revision_stamps=stamps[: STAMP_BYTES * STAMPS_KEPT])
     return changed
 
 

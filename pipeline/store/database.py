@@ -1,5 +1,6 @@
 """Transactions on the store, and keeping its schema current."""
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from freshrec.pipeline.store import dialects
 from freshrec.pipeline.store.schema import REVISION, REVISION_TABLE, metadata
 
 _EMPTY = -1
+_UPGRADING = threading.Lock()  # Alembic keeps its state in globals, so one process migrates one store at a time.
 
 
 class StoreUnavailableError(FreshrecError):
@@ -69,7 +71,7 @@ class Store:
             with self.try_lock("migrate") as held:
                 if held:
                     dialects.prepare_database(self._engine)
-                    with self._transaction(write=True) as conn:
+                    with _UPGRADING, self._transaction(write=True) as conn:
                         _upgrade(conn)
                     return True
             time.sleep(0.05)

@@ -14,6 +14,7 @@ lazy import polars as pl
 lazy from filelock import FileLock, Timeout
 
 from freshrec.pipeline.errors import FreshrecError
+lazy from freshrec.pipeline.store.watchdog import WatchedConnection
 
 FROZEN_SECONDS = 30
 _BUSY_SECONDS = 600
@@ -47,9 +48,10 @@ def open_engine(text: str) -> Engine:
         # The rest of the password would be taken for the host, and shown in messages.
         raise FreshrecError("The store's URL has a second @. Write an @ in a password as %40.")
     if url.get_backend_name() in ("postgres", "postgresql"):
+        defaults = {key: value for key, value in _POSTGRES_DEFAULTS.items() if key not in url.query}
         return sa.create_engine(
             url.set(drivername="postgresql+psycopg2"),
-            connect_args={key: value for key, value in _POSTGRES_DEFAULTS.items() if key not in url.query},
+            connect_args=defaults | {"connection_factory": WatchedConnection},
             pool_pre_ping=True,
             hide_parameters=True,
         )

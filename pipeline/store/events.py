@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import BigInteger, ColumnElement, Connection, Select, delete, func, literal, select, union_all
 lazy import polars as pl
 
+from freshrec.pipeline.settings.units import SECOND
 from freshrec.pipeline.store.dialects import among, bulk_insert, insert_new, read_frame
 from freshrec.pipeline.store.ledger import Ledger, lock_ledger, read_ledger, update_ledger
 from freshrec.pipeline.store.schema import events
@@ -73,16 +74,41 @@ def count_events(conn: Connection) -> int:
     return read_ledger(conn).events
 
 
-def user_events(conn: Connection, user_id: str, limit: int | None = None) -> pl.DataFrame:
-    """A user's newest events, oldest first."""
+def user_events(conn: Connection, user_id: str, limit: int | None = None, skip: int = 0) -> pl.DataFrame:
+    """A user's newest events after the `skip` newest, oldest first."""
     newest_first = [events.c[name].desc() for name in IDENTITY]
     query = _select().where(events.c.user_id == user_id.replace("\0", "\ufffd"))
-    return _frame(conn, query.order_by(*newest_first).limit(limit)).reverse()
+    return _frame(conn, query.order_by(*newest_first).limit(limit).offset(skip or None)).reverse()
 
 
-def users_events(conn: Connection, user_ids: Iterable[str], start: int, end: int) -> pl.DataFrame:
-    """These users' events from `start` until before `end`, in any order."""
-    return _frame(conn, _select().where(among(conn, events.c.user_id, user_ids), _time >= start, _time < end))
+def count_user_events(conn: Connection, user_id: str) -> int:
+    return conn.execute(select(func.count()).where(among(conn, events.c.user_id, [user_id]))).scalar_one()
+
+
+def users_events(
+    conn: Connection, user_ids: Iterable[str], start: int, end: int, last_batch: int, *, whole_seconds: bool
+) -> pl.DataFrame:
+    """These users' events from `start` until before `end`, whose times are or are not whole seconds."""
+    precision = _time % SECOND == 0 if whole_seconds else _time % SECOND != 0
+    own = among(conn, events.c.user_id, user_ids)
+    return _frame(conn, _select().where(own, _time >= start, _time < end, _batch + 0 <= last_batch, precision))
+
+
+def users_between(conn: Connection, start: int | None, end: int) -> list[str]:
+    """The users with an event from `start` until before `end`."""
+    query = select(events.c.user_id).distinct().where(_time < end)
+    return list(conn.scalars(query if start is None else query.where(_time >= start)))
+
+
+def count_late(conn: Connection, after_batch: int, last_batch: int, before: int) -> int:
+    """How many events of these batches are older than `before`."""
+    late = (_batch > after_batch) & (_batch <= last_batch) & (_time + 0 < before)
+    return conn.execute(select(func.count()).where(late)).scalar_one()
+
+
+def first_time_from(conn: Connection, moment: int) -> int | None:
+    first: int | None = conn.scalar(select(func.min(_time)).where(_time >= moment))
+    return first
 
 
 def newest_times(conn: Connection, n: int, before: int | None = None) -> list[int]:

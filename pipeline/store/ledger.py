@@ -7,6 +7,8 @@ from sqlalchemy import Connection, select, update
 from freshrec.pipeline.store.dialects import lock_row
 from freshrec.pipeline.store.schema import ledger
 
+STAMP_BYTES, STAMPS_KEPT = 4, 256
+
 
 @dataclass(frozen=True)
 class Ledger:
@@ -22,6 +24,15 @@ class Ledger:
     files_end: int | None
     """The steady end of the files that were fully loaded."""
     files_newest: int | None
+    files_batch: int | None
+    """The last batch of the last file that was fully loaded."""
+    revision_stamps: bytes | None
+    """Random bytes for each of the last revisions, which tell a restored backup's revisions from those it replaced."""
+
+    def stamp(self, revision: int) -> bytes:
+        """A recent revision's stamp; empty for any other."""
+        stamps, age = self.revision_stamps or b"", self.revision - revision
+        return stamps[age * STAMP_BYTES :][:STAMP_BYTES] if age >= 0 else b""
 
 
 _READ = select(*(column for column in ledger.c if column.name != "id"))
@@ -36,5 +47,5 @@ def lock_ledger(conn: Connection) -> Ledger:
     return Ledger(**lock_row(conn, _READ)._asdict())
 
 
-def update_ledger(conn: Connection, **values: int | None) -> None:
+def update_ledger(conn: Connection, **values: int | bytes | None) -> None:
     conn.execute(update(ledger), values)

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, FromClause, delete, exists, func, insert, select
+from sqlalchemy import ColumnElement, Connection, FromClause, delete, exists, func, insert, or_, select, update
 lazy import polars as pl
 
 from freshrec.pipeline.store.dialects import among, bulk_insert, read_frame
 from freshrec.pipeline.store.formats import FORMATS, check_format
 from freshrec.pipeline.store.version_tables import exclusions, exemplars, memories
-from freshrec.pipeline.store.versions import Version
+from freshrec.pipeline.store.versions import Version, read_live
 
 type Exclusion = tuple[str | None, int | None, int | None]
 """A user or everyone, from a time or the beginning, until a time or for ever."""
@@ -73,9 +73,9 @@ def add_memories(conn: Connection, rows: pl.DataFrame) -> None:
 
 
 def read_exemplars(conn: Connection, number: int) -> pl.DataFrame:
-    schema: dict[str, Any] = {"user_id": pl.String, "held_out": pl.Boolean, "timestamps": pl.Binary}
+    schema: dict[str, Any] = {"user_id": pl.String, "timestamps": pl.Binary}
     query = select(*(exemplars.c[name] for name in schema)).where(exemplars.c.version == number)
-    return read_frame(conn, query, schema).sort("user_id", "held_out")
+    return read_frame(conn, query, schema).sort("user_id")
 
 
 def add_exemplars(conn: Connection, rows: pl.DataFrame) -> None:
@@ -117,14 +117,26 @@ def delete_user(conn: Connection, user_id: str) -> None:
         conn.execute(delete(table).where(among(conn, table.c.user_id, [user_id])))
 
 
-def read_exclusions(conn: Connection) -> list[Exclusion]:
-    query = select(exclusions.c.user_id, exclusions.c.start, exclusions.c.end).order_by(exclusions.c.id)
-    return [(user_id, start, end) for user_id, start, end in conn.execute(query)]
+def read_exclusions(conn: Connection, fence: int | None = None) -> list[Exclusion]:
+    """Those in force now, or when the fence had this value."""
+    c = exclusions.c
+    in_force: ColumnElement[bool] = c.cleared_at.is_(None)
+    if fence is not None:
+        in_force = (c.added_at <= fence) & or_(in_force, c.cleared_at > fence)
+    return [(*row,) for row in conn.execute(select(c.user_id, c.start, c.end).where(in_force).order_by(c.id))]
 
 
 def add_exclusion(conn: Connection, exclusion: Exclusion) -> None:
-    conn.execute(insert(exclusions).values(dict(zip(("user_id", "start", "end"), exclusion, strict=True))))
+    """The caller has raised the fence."""
+    values = dict(zip(("user_id", "start", "end"), exclusion, strict=True))
+    conn.execute(insert(exclusions).values(**values, added_at=read_live(conn).fence))
 
 
 def clear_exclusions(conn: Connection) -> None:
-    conn.execute(delete(exclusions))
+    """The caller has raised the fence."""
+    conn.execute(update(exclusions).where(exclusions.c.cleared_at.is_(None)).values(cleared_at=read_live(conn).fence))
+
+
+def delete_cleared_exclusions(conn: Connection, fence: int) -> None:
+    """Delete those that were cleared by the time that the fence had this value."""
+    conn.execute(delete(exclusions).where(exclusions.c.cleared_at <= fence))

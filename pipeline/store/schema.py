@@ -1,6 +1,6 @@
 """Every table. Times are whole microseconds since the Unix epoch."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, Table, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, Table, Text
 
 from freshrec.pipeline.store.version_tables import metadata as metadata
 
@@ -25,6 +25,8 @@ ledger = Table(
     Column("loading_until", BigInteger),
     Column("files_end", BigInteger),
     Column("files_newest", BigInteger),
+    Column("files_batch", BigInteger),
+    Column("revision_stamps", LargeBinary),
 )
 
 events = Table(
@@ -72,6 +74,21 @@ senders = Table(
     Column("recent_times", LargeBinary, nullable=False),
     Column("active_at", BigInteger),
     Column("checked_at", BigInteger, nullable=False),
+    Column("read_at", BigInteger),
+    Column("level_at", BigInteger),
+    Column("lead_time", BigInteger),
+)
+
+# A row for each consumer, scheduler and server, which it renews while it runs.
+services = Table(
+    "services",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("seen_at", BigInteger, nullable=False),
+    Column("stopped", Boolean, nullable=False),
+    Column("error", Text),
+    Column("settings", JSON, nullable=False),
 )
 
 gaps = Table(

@@ -22,9 +22,15 @@ class Sender:
     recent_times: bytes = b""
     """The timestamps that arrived last, as little-endian int64, to tell a stray by."""
     active_at: int | None = None
-    """The wall-clock time of its last record."""
+    """The wall-clock time of its last event."""
     checked_at: int = 0
     """The wall-clock time at which `lag` was true."""
+    read_at: int | None = None
+    """The wall-clock time of its last record, which may have been a reject."""
+    level_at: int | None = None
+    """The wall-clock time at which it last reached `lead_time`, and was given the next one."""
+    lead_time: int | None = None
+    """The event time that the other senders had reached at `level_at`."""
 
     @property
     def key(self) -> tuple[str, int]:

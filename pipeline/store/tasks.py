@@ -61,6 +61,10 @@ def tasks_after(conn: Connection, task_id: int) -> list[Task]:
     return _read(conn, tasks.c.id > task_id)
 
 
+def read_tasks(conn: Connection, ids: Sequence[int]) -> list[Task]:
+    return _read(conn, tasks.c.id.in_(ids)) if ids else []
+
+
 def last_task(conn: Connection) -> Task | None:
     newest = select(func.max(tasks.alias().c.id)).scalar_subquery()
     return next(iter(_read(conn, tasks.c.id == newest)), None)
@@ -68,6 +72,11 @@ def last_task(conn: Connection) -> Task | None:
 
 def tasks_set_aside(conn: Connection) -> list[Task]:
     return _read(conn, tasks.c.set_aside)
+
+
+def changed_tasks(conn: Connection, covered: int, left_out: Sequence[int]) -> list[int]:
+    """The covered tasks that were set aside or restored after a version had left out these."""
+    return sorted({task.id for task in tasks_set_aside(conn) if task.id <= covered} ^ set(left_out))
 
 
 def add_tasks(conn: Connection, new: Sequence[Task]) -> None:

@@ -60,17 +60,17 @@ memories = Table(
     Index("memories_by_last_seen", "last_seen"),
 )
 
-# Pointers into a user's timeline: past examples to learn from again, and those that the gate judges on.
+# Pointers into a user's timeline: past examples to learn from again.
 exemplars = Table(
     "exemplars",
     metadata,
     Column("version", Integer, primary_key=True),
     Column("user_id", Text, primary_key=True),
-    Column("held_out", Boolean, primary_key=True),
     Column("timestamps", LargeBinary, nullable=False),
 )
 
 # Events that an operator has left out. A null user is everyone; a null time is no limit.
+# `added_at` and `cleared_at` are values of the fence, which tell whether a version was made with the exclusion.
 exclusions = Table(
     "exclusions",
     metadata,
@@ -78,4 +78,6 @@ exclusions = Table(
     Column("user_id", Text),
     Column("start", BigInteger),
     Column("end", BigInteger),
+    Column("added_at", BigInteger, nullable=False, server_default="0"),
+    Column("cleared_at", BigInteger),
 )

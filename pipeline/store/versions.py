@@ -44,6 +44,16 @@ class Version(msgspec.Struct, frozen=True):
     checkpoint: Checkpoint
     idle_before: int | None = None
     """It has no memory of users whose last event is older than this."""
+    fence: int = 0
+    """The fence when its refresh began. Its counts follow the exclusions that were in force then."""
+    left_out: list[int] = []
+    """The tasks that it covers but did not learn, because they were set aside."""
+    weights_from: int | None = None
+    """The earlier version whose weights it has, if the gate refused new ones."""
+    running: dict[str, list[float]] = {}
+    """Running figures of its line of versions, which the next refresh goes on from."""
+    outdated: bool = False
+    """Whether its timelines lack events that they should have, so that the next refresh must rebuild."""
     format: int = FORMATS["record"]
     settings_format: int = FORMATS["settings"]
 
@@ -84,6 +94,15 @@ def live_version(conn: Connection) -> Version | None:
 def list_versions(conn: Connection) -> list[Version]:
     """Oldest first."""
     return list(map(_from_record, conn.scalars(select(versions.c.record).order_by(versions.c.number))))
+
+
+def live_lineage(conn: Connection) -> list[Version]:
+    """The live version and the kept ones that led to it, oldest first."""
+    kept, number, found = {one.number: one for one in list_versions(conn)}, read_live(conn).version, []
+    while number in kept:
+        found.append(kept[number])
+        number = kept[number].parent
+    return found[::-1]
 
 
 def _from_record(record: dict[str, Any]) -> Version:

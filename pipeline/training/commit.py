@@ -8,8 +8,9 @@ from freshrec.pipeline.settings.operating import RetentionSettings
 from freshrec.pipeline.settings.units import wall_clock
 from freshrec.pipeline.store import memories, versions
 from freshrec.pipeline.store.database import Store
+from freshrec.pipeline.store.tasks import tasks_set_aside
 from freshrec.pipeline.store.versions import Version
-from freshrec.pipeline.training import retention
+from freshrec.pipeline.training import exemplars, retention
 from freshrec.pipeline.training.gate import Verdict
 from freshrec.pipeline.training.jobs import Job, record_refusal
 from freshrec.pipeline.training.next_version import NextVersion
@@ -23,9 +24,10 @@ def commit(
     store: Store, job: Job, made: NextVersion, verdict: Verdict, metrics: dict[str, float], keep: RetentionSettings
 ) -> Version:
     """Raises ConflictError, and stores nothing, if the fence has been raised since the job was chosen."""
-    loaded, timelines, ancestor, number = made.loaded, made.learner.timelines, job.ancestor, job.live.newest + 1
-    signals, index = loaded.signals, loaded.weights.index
-    freed = retention.free_dead_items(loaded.vocabularies, signals, index, keep, number)
+    loaded, timelines, number = made.loaded, made.learner.timelines, job.live.newest + 1
+    ancestor, signals, index, freed = loaded.version, loaded.signals, loaded.weights.index, made.fresh[:0]
+    if verdict.accepted:  # After a refusal the same tables are stored again, with the old weights.
+        freed = retention.free_dead_items(loaded.vocabularies, signals, index, keep, number)
     if ancestor and checkpoints.snapshot_due(ancestor.checkpoint):
         index.partition(job.settings, made.learner.rng)  # Replicas build the index anew from a snapshot anyway.
     checkpoint, chunks = checkpoints.pack(loaded.parts, number, ancestor.checkpoint if ancestor else None)
@@ -40,24 +42,28 @@ def commit(
             parent=job.live.version,
             root=ancestor.root if ancestor else number,
             skipped=_skipped(conn, ancestor, number),
-            first_task=job.tasks[0].id if ancestor else 1,
+            first_task=ancestor.last_task + 1 if ancestor else 1,
             last_task=job.last.id,
             cutoff=job.last.cutoff,
             clock=signals.trend.clock,
-            events=len(made.fresh),
-            settings=job.settings.record(),
+            events=int((timelines.events.values["muted"][made.fresh] == 0).sum()),
+            settings=loaded.settings.record(),
             metrics=metrics | {"users": len(active), "excludes_seen": float(signals.excludes_seen)},
             verdict="accepted" if verdict.accepted else "refused",
             reason=verdict.reason,
             checkpoint=checkpoint,
             idle_before=None if keep.keep_users is None else signals.trend.clock - keep.keep_users,
+            fence=job.live.fence,
+            left_out=[task.id for task in tasks_set_aside(conn) if task.id <= job.last.id],
+            weights_from=verdict.weights_from,
+            running=made.record.running,
         )
         versions.add_version(conn, version, chunks)
         for users in np.split(active, range(_USERS_AT_ONCE, len(active), _USERS_AT_ONCE)):
             memories.add_memories(conn, memory_rows(timelines.take(users).without(freed), number, version.root))
-        memories.add_exemplars(conn, made.learner.exemplars.rows(timelines, number))
+        memories.add_exemplars(conn, exemplars.to_rows(made.learner.exemplars, timelines, number))
         if not verdict.accepted:
-            record_refusal(conn, job, verdict.reason)
+            record_refusal(conn, job, verdict.reason, verdict.noise)
         retention.prune(conn, keep)
     return version
 

@@ -1,96 +1,93 @@
-"""The gate: a candidate goes live only if it is finite and not clearly worse than the live version.
+"""The gate: new weights go live only if they are finite, and their lists are not clearly worse than the live ones'.
 
-Both are judged on held-out events of earlier, accepted windows. A holdout from the new window would favour
-a candidate that a bot flood had poisoned.
+It also keeps out a window that is plainly noise, such as a flood of crawlers.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
-import torch
 
-from freshrec.pipeline.data.arrays import Array
+from freshrec.pipeline.data.arrays import Array, rank_in_run
 from freshrec.pipeline.data.timelines import Timelines
-from freshrec.pipeline.models.base import Model
-from freshrec.pipeline.settings.learning import GateSettings
+from freshrec.pipeline.evaluation.metrics import K, by_person
+from freshrec.pipeline.evaluation.record import TrackRecord
+from freshrec.pipeline.evaluation.scoring import WindowScores
+from freshrec.pipeline.ranking.ranker import Ranker
+from freshrec.pipeline.store.tasks import Task
 from freshrec.pipeline.updates.examples import usable
 from freshrec.pipeline.versions.weights import Weights
 
-_NEGATIVES = 128
-_LEAST_EVENTS = 30
-_WINDOW_SAMPLE = 512
+_MOST_EVENTS, _LEAST_EVENTS = 300, 30
+_MOST_SHARE = 0.1
+_EVENTS_A_USER = 10
 _SURE = 3.0  # Standard errors.
 _TOLERANCE = 0.1
-_NOISE = 1 / 3
 
 
 @dataclass(frozen=True)
 class Verdict:
     accepted: bool
     reason: str
-    metrics: dict[str, float]
+    metrics: dict[str, float] = field(default_factory=dict)
+    noise: Sequence[Task] = ()
+    """The tasks that were found to be noise."""
+    weights_from: int | None = None
+    """For a version that keeps older weights, the version that trained them."""
 
 
 @dataclass(frozen=True)
-class Fit:
-    """How well a model tells each event's item from those of other events at about that time."""
+class Holdout:
+    """Some of a window's events, which neither the model nor the blend is trained on."""
 
-    concordance: Array
-    """From -1, last, through 0, chance, to 1, first."""
-    likelihood: Array
-    """The log of how much likelier than chance it finds the item. It moves sooner than the rank."""
+    timelines: Timelines
+    positions: Array
 
+    @classmethod
+    def draw(cls, timelines: Timelines, fresh: Array, rng: np.random.Generator) -> Holdout:
+        """A window that is too small to judge by holds nothing out."""
+        shuffled = rng.permutation(usable(timelines, fresh))
+        by_user = np.argsort(timelines.owner[shuffled], kind="stable")
+        fair = np.sort(by_user[rank_in_run(timelines.owner[shuffled][by_user]) < _EVENTS_A_USER])
+        chosen = shuffled[fair][: min(_MOST_EVENTS, int(_MOST_SHARE * len(shuffled)))]
+        return cls(timelines, np.sort(chosen if len(chosen) >= _LEAST_EVENTS else chosen[:0]))
 
-NO_FIT = Fit(np.zeros(0), np.zeros(0))
+    def recall(self, ranker: Ranker) -> Array:
+        """For each person, the share of their held-out events that the list just before it had.
 
-
-@torch.no_grad()
-def measure_fit(model: Model, timelines: Timelines, positions: Array) -> Fit:
-    """NaN where the position is -1. No memory is read, since those were made from these events."""
-    fit = Fit(np.full(len(positions), np.nan), np.full(len(positions), np.nan))
-    places = np.flatnonzero(positions >= 0)
-    places = places[np.argsort(timelines.time[positions[places]], kind="stable")]
-    for part in np.array_split(places, -(-len(places) // _NEGATIVES)) if len(places) else []:
-        interests = model.encode(model.histories(timelines.at(positions[part]), remembers=False))
-        scores = model.score(interests, model.tensor(timelines.item[positions[part]].astype(np.int64))).cpu()
-        fit.concordance[part] = (scores.diagonal()[:, None] - scores).sign().mean(1).numpy()
-        fit.likelihood[part] = (scores.log_softmax(1).diagonal().numpy() + np.log(len(part))).clip(-5)
-    return fit
-
-
-def window_concordance(model: Model, timelines: Timelines, fresh: Array) -> Array:
-    """The live model's concordance on a sample of the new events, among those about items that it knows."""
-    trained, positions = model.items.trained, usable(timelines, fresh)
-    positions = positions[trained(timelines.item[positions]) & trained(timelines.item[positions - 1])]
-    return measure_fit(model, timelines, positions[:: 1 + len(positions) // _WINDOW_SAMPLE]).concordance
+        The signals are read as the version stored them, because by now they may have counted these events.
+        """
+        if not len(self.positions):
+            return np.zeros(0)
+        with ranker.signals.tables.as_settled():
+            lists = ranker.rank(self.timelines.at(self.positions), ranker.default_search(), K)
+        found = (lists.items == self.timelines.item[self.positions, None]).any(1)
+        return by_person(found, self.timelines.owner[self.positions])
 
 
-def judge(weights: Weights, settings: GateSettings, before: Fit, after: Fit, on_window: Array) -> Verdict:
-    """`before` and `after` are the two versions' fit to the same held-out events.
+def noisy_tasks(tasks: Sequence[Task], scores: WindowScores, record: TrackRecord) -> list[Task]:
+    """Those that are noise by themselves, or else all of them if they are together."""
+    if noise := [task for task in tasks if record.is_noise(scores, task.start, task.end)]:
+        return noise
+    return list(tasks) if len(tasks) > 1 and record.is_noise(scores, tasks[0].start, tasks[-1].end) else []
 
-    Tastes drift, so a sound window may cost some fit to older events. A window in which the live model
-    finds no pattern has nothing to offer in return, and may cost none.
-    """
-    if not weights.tables.finite():
-        return Verdict(False, "training diverged: the weights are not finite", {})
-    both = ~np.isnan(before.concordance) & ~np.isnan(after.concordance)
-    if both.sum() < _LEAST_EVENTS:
-        return Verdict(True, "finite; too few held-out events to compare", {})
-    live, new = float(before.concordance[both].mean()), float(after.concordance[both].mean())
-    figures = f"concordance {new:.3f} against the live version's {live:.3f}, on {both.sum()} held-out events"
-    metrics = {"gate_live": live, "gate_candidate": new}
-    worse = _surely_positive((before.concordance - after.concordance)[both]) and live - new > max(
-        _TOLERANCE * live, 0.02
+
+def check_finite(weights: Weights) -> Verdict:
+    if weights.tables.finite():
+        return Verdict(True, "finite")
+    return Verdict(False, "training diverged: the weights are not finite")
+
+
+def judge(weights: Weights, ranker: Ranker, holdout: Holdout, before: Array) -> Verdict:
+    """`before` is the holdout's recall with the live weights. The ranker now has the new ones."""
+    if not (verdict := check_finite(weights)).accepted:
+        return verdict
+    if not len(before):
+        return Verdict(True, "finite; no held-out events to compare on")
+    after = holdout.recall(ranker)
+    live, new, loss = float(before.mean()), float(after.mean()), before - after
+    figures = f"Recall@20 {new:.3f} against the live version's {live:.3f}, on {len(holdout.positions)} held-out events"
+    worse = loss.mean() > max(_TOLERANCE * live, _SURE * loss.std() / np.sqrt(len(loss)))
+    return Verdict(
+        not worse, f"clearly worse: {figures}" if worse else figures, {"gate_live": live, "gate_candidate": new}
     )
-    if len(on_window) >= _LEAST_EVENTS:
-        metrics["gate_window"] = float(on_window.mean())
-        harmed = _surely_positive((before.likelihood - after.likelihood)[both])
-        if harmed and _surely_positive(_NOISE * live - on_window):
-            worse, figures = True, f"{figures}; the window looks like noise (concordance {on_window.mean():.3f})"
-    if worse and settings.gate:
-        return Verdict(False, f"clearly worse: {figures}", metrics)
-    return Verdict(True, figures, metrics)
-
-
-def _surely_positive(values: Array) -> bool:
-    return bool(values.mean() > _SURE * values.std() / np.sqrt(len(values)))

@@ -10,12 +10,13 @@ import numpy as np
 from freshrec.pipeline.data.arrays import Array
 from freshrec.pipeline.data.clock import steady_end
 from freshrec.pipeline.data.timelines import Timelines
+from freshrec.pipeline.evaluation.record import TrackRecord
 from freshrec.pipeline.evaluation.scoring import Window, WindowScores, score_window
 from freshrec.pipeline.progress import track
 from freshrec.pipeline.ranking.blend import Outcomes
 from freshrec.pipeline.ranking.ranker import Ranker
 from freshrec.pipeline.settings.learning import LearningSettings
-from freshrec.pipeline.training.exemplars import Exemplars
+from freshrec.pipeline.training.exemplars import renew
 from freshrec.pipeline.updates import UPDATES
 from freshrec.pipeline.updates.examples import TrainingData
 from freshrec.pipeline.versions.weights import Weights
@@ -32,39 +33,41 @@ class Learner:
         weights: Weights,
         ranker: Ranker,
         timelines: Timelines,
-        exemplars: Exemplars,
+        exemplars: Array,
         settings: LearningSettings,
         rng: np.random.Generator,
     ) -> None:
-        self.timelines, self.exemplars = timelines, exemplars
+        self.timelines, self.exemplars, self.rng = timelines, exemplars, rng
+        self.held_out: Array = np.zeros(0, np.int64)
+        """The positions of events that no weight may learn from."""
         self.metrics: dict[str, float] = {}
-        self._weights, self._ranker, self._settings, self.rng = weights, ranker, settings, rng
+        self._weights, self._ranker, self._settings = weights, ranker, settings
 
     def score(self, fresh: Array, start: int, end: int) -> WindowScores:
         """Score the events at these positions, and count them in the signals."""
         with self._timed("scoring"):
-            return score_window(self._ranker, Window(self.timelines, fresh, start, end), self._settings.queries)
+            window = Window(self.timelines, fresh, start, end)
+            return score_window(self._ranker, window, self._settings.queries, self.held_out)
 
     def update(self, scores: WindowScores) -> None:
         """Learn the window that was just scored."""
-        self._ranker.signals.decide_repeats(self.timelines, scores.window.fresh)
         self._train_on(scores.window)
         self._fit_blend(scores.outcomes)
 
-    def train_base(self, fresh: Array, end: int, length: int) -> None:
+    def train_base(self, fresh: Array, end: int, length: int, record: TrackRecord) -> None:
         """Train on most of history. Then score and learn its last periods in turn, and fit the blend to those."""
         times, signals = self.timelines.time[fresh], self._ranker.signals
-        cuts = [*_validation_starts(np.sort(times), end, length), end]
-        signals.decide_repeats(self.timelines, fresh)
+        cuts = [*_validation_starts(np.sort(times[self.timelines.liked[fresh]]), end, length), end]
+        signals.repeats.observe(self.timelines, fresh)
         with self._timed("scoring"):
             signals.fold(self.timelines, fresh[times < cuts[0]], cuts[0])
         with self._timed("training"):
             self._train(fresh[times < cuts[0]], cuts[0], self._settings.base_epochs)
             self._weights.index.partition(self._settings, self.rng)
-            self._renew_exemplars(fresh[times < cuts[0]])
         outcomes: list[Outcomes] = []
         for start, stop in track(list(pairwise(cuts)), "Fitting the blend"):
             scores = self.score(fresh[(start <= times) & (times < stop)], start, stop)
+            record.add(scores)
             self._train_on(scores.window)
             outcomes += scores.outcomes
         self._fit_blend(outcomes)
@@ -73,20 +76,17 @@ class Learner:
         with self._timed("training"):
             self._train(window.fresh, window.end, self._settings.epochs)
             self._weights.index.update(self._weights.model.items.vectors.changed())
-            self._renew_exemplars(window.fresh)
 
     def _train(self, fresh: Array, end: int, epochs: int) -> None:
-        scorer = self._ranker.scorer
+        scorer, settings = self._ranker.scorer, self._settings
         if scorer.model is not None:
-            method = UPDATES[self._settings.update](scorer.model, self._settings, self.rng)
-            data = TrainingData(self.timelines, fresh, self.exemplars.past, end, scorer.negatives)
+            method = UPDATES[settings.update](scorer.model, settings, self.rng)
+            data = TrainingData(self.timelines, fresh, self.exemplars, end, scorer.negatives, self.held_out)
             self.timelines = method.learn(data, epochs)
             self._weights.save_dense()
             self.metrics |= method.metrics
-
-    def _renew_exemplars(self, fresh: Array) -> None:
-        size = self._settings.exemplars if UPDATES[self._settings.update].keeps_exemplars else 0
-        self.exemplars = self.exemplars.renewed(self.timelines, fresh, size, self.rng)
+            size = settings.exemplars if method.keeps_exemplars else 0
+            self.exemplars = renew(self.exemplars, self.timelines, fresh, size, self.rng)
 
     def _fit_blend(self, outcomes: list[Outcomes]) -> None:
         with self._timed("training"):

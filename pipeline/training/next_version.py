@@ -3,21 +3,22 @@
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 from sqlalchemy import Connection
 
 from freshrec.pipeline.data.arrays import Array
 from freshrec.pipeline.data.timelines import LEAST_EVENTS
 from freshrec.pipeline.errors import NotEnoughDataError
+from freshrec.pipeline.evaluation.record import TrackRecord
 from freshrec.pipeline.ingestion.selection import events_of_tasks
 from freshrec.pipeline.settings.operating import DeviceSettings
-from freshrec.pipeline.store.memories import read_exemplars
+from freshrec.pipeline.store.memories import read_exclusions, read_exemplars
 from freshrec.pipeline.store.tasks import tasks_after
-from freshrec.pipeline.training.exemplars import Exemplars, locate
-from freshrec.pipeline.training.gate import Fit, measure_fit
+from freshrec.pipeline.training.exemplars import locate
 from freshrec.pipeline.training.jobs import Job
 from freshrec.pipeline.training.learning import Learner
+from freshrec.pipeline.versions.exclusions import apply_exclusions
 from freshrec.pipeline.versions.loaded import LoadedVersion
+from freshrec.pipeline.versions.pruned import with_pruned_events
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,16 @@ class NextVersion:
     learner: Learner
     fresh: Array
     """The positions of the new events in the learner's timelines."""
-    holdout: pl.DataFrame
-    """The live version's held-out events."""
+    record: TrackRecord
 
-    def holdout_fit(self) -> Fit:
-        timelines = self.learner.timelines
-        return measure_fit(self.loaded.weights.model, timelines, locate(self.holdout, timelines))
+    def span(self, job: Job) -> tuple[int, int]:
+        """The event time that the job's events fill.
+
+        If a stray once took a task's end far ahead, later events count as late, though they are new to the signals.
+        """
+        start, end, clock = job.due[0].start, job.last.end, self.loaded.signals.trend.clock
+        newest = int(self.learner.timelines.time[self.fresh].max(initial=clock))
+        return (clock, newest + 1) if start == end and newest > clock else (start, end)
 
 
 def from_live(conn: Connection, job: Job, live: LoadedVersion, rng: np.random.Generator) -> NextVersion:
@@ -41,22 +46,31 @@ def from_live(conn: Connection, job: Job, live: LoadedVersion, rng: np.random.Ge
     assert live.version is not None
     live.weights.add_new_parts()
     live.use(job.settings)
+    apply_exclusions(conn, live.version, live.users, live.signals)
     pointers = read_exemplars(conn, live.version.number)
     timelines, fresh = live.users.with_events(conn, events_of_tasks(conn, job.tasks), pointers["user_id"].to_list())
-    learner = Learner(live.weights, live.ranker, timelines, Exemplars.locate(pointers, timelines), job.settings, rng)
-    return NextVersion(live, learner, fresh, pointers.filter("held_out"))
+    timelines = timelines.excluding(read_exclusions(conn))
+    learner = Learner(live.weights, live.ranker, timelines, locate(pointers, timelines), job.settings, rng)
+    running = live.version.running | {"backfilled": [float(job.backfilled)]}
+    if job.tasks and not job.judges_noise:
+        running.pop("pattern", None)  # Noise that has lasted is the usual traffic from now on.
+    return NextVersion(live, learner, fresh, TrackRecord(running))
 
 
 def from_nothing(conn: Connection, job: Job, hardware: DeviceSettings, rng: np.random.Generator) -> NextVersion:
     """An untrained version, with every event up to the job's last task."""
     loaded = LoadedVersion(job.settings, hardware)
-    tasks = [task for task in tasks_after(conn, 0) if task.id <= job.last.id]
-    timelines, fresh = loaded.users.with_events(conn, events_of_tasks(conn, tasks))
-    if (liked := int((timelines.weight > 0).sum())) < LEAST_EVENTS:
+    events = loaded.users.weighed(
+        events_of_tasks(conn, [task for task in tasks_after(conn, 0) if task.id <= job.last.id])
+    )
+    users, owners, records = loaded.users.encode_weighed(with_pruned_events(conn, events, job.parent))
+    del events
+    timelines, fresh = loaded.users.decode({}, users).merged(owners, records)
+    timelines = timelines.excluding(read_exclusions(conn))
+    if (liked := int(timelines.liked.sum())) < LEAST_EVENTS:
         raise NotEnoughDataError(
             f"There is not enough data to train on: {liked} of the {LEAST_EVENTS} events needed at the least. "
             "Ingest more events."
         )
-    pointers = read_exemplars(conn, job.parent.number if job.parent else 0)
-    learner = Learner(loaded.weights, loaded.ranker, timelines, Exemplars(fresh[:0], fresh[:0]), job.settings, rng)
-    return NextVersion(loaded, learner, fresh, pointers.filter("held_out"))
+    learner = Learner(loaded.weights, loaded.ranker, timelines, fresh[:0], job.settings, rng)
+    return NextVersion(loaded, learner, fresh, TrackRecord({}))

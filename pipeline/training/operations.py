@@ -15,6 +15,9 @@ def promote(conn: Connection, number: int) -> Version:
     version = read_version(conn, number)
     check(conn, version)
     raise_fence(conn, version=number, held=False)
+    if version.verdict == "refused":  # The operator vouches for the tasks that it learned.
+        learned = range(version.first_task, version.last_task + 1)
+        tasks.restore(conn, [task for task in learned if task not in version.left_out])
     return version
 
 

@@ -32,6 +32,8 @@ def prune(conn: Connection, settings: RetentionSettings) -> None:
             kept.append(version)
     versions.delete_chunks_except(conn, {number for version in kept for number, _ in version.checkpoint.chain})
 
+    memories.delete_cleared_exclusions(conn, min((version.fence for version in kept), default=0))
+
     limits = [version.idle_before for version in kept if version.idle_before is not None]
     if kept and len(limits) == len(kept):
         memories.delete_idle(conn, min(limits))

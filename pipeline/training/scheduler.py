@@ -14,8 +14,9 @@ from freshrec.pipeline.ingestion.windows import close_windows, flush_windows
 from freshrec.pipeline.settings.stream import WindowSettings
 from freshrec.pipeline.settings.units import SECOND
 from freshrec.pipeline.store.database import Store, StoreUnavailableError
+from freshrec.pipeline.store.heartbeats import Heartbeat, describe_error, forget_stopped
 from freshrec.pipeline.store.versions import Version, read_live
-from freshrec.pipeline.training.jobs import rebuild_job
+from freshrec.pipeline.training.jobs import rebuild_job, settings_job
 from freshrec.pipeline.training.refresh import Refresher
 from freshrec.pipeline.training.triggers import make_trigger
 from freshrec.pipeline.versions.recipes import check_needs, settle_recipe
@@ -23,11 +24,16 @@ from freshrec.pipeline.versions.recipes import check_needs, settle_recipe
 log = logging.getLogger(__name__)
 
 
-def refresh_now(refresher: Refresher, close: Callable[[Store, WindowSettings], object]) -> Iterator[Version]:
+def refresh_now(refresher: Refresher, close: Callable[[Store, WindowSettings], object]) -> list[Version]:
     """For an operator: make tasks by `close_windows` or `flush_windows`, and refresh until none is due."""
     with refresher.exclusive():
         close(refresher.store, refresher.settings)
-        yield from refresher.catch_up_now()
+        made = list(refresher.catch_up_now())
+        with refresher.store.read() as conn:
+            job = None if made else settings_job(conn, refresher.settings, refresher.settings.window)
+        with refresher.store.write() as conn:
+            forget_stopped(conn, "scheduler")  # Whoever refreshes by hand knows that none is running.
+        return refresher.refresh(job) if job else made
 
 
 def run_due(refresher: Refresher) -> Iterator[Version]:
@@ -47,7 +53,7 @@ def retrain(refresher: Refresher) -> Version:
             with refresher.store.read() as conn:
                 job = rebuild_job(conn, refresher.settings, refresher.settings.window)
             if job:
-                return refresher.refresh(job)
+                return refresher.refresh(job)[0]
             raise NotEnoughDataError(
                 "There is not enough data to train on: the store has no events. Ingest some first."
             )
@@ -57,24 +63,26 @@ def retrain(refresher: Refresher) -> Version:
 def schedule(refresher: Refresher, stop: threading.Event) -> None:
     """Run until `stop` is set. A refresh that is under way then is finished first."""
     said, settings = "", refresher.settings
-    with suppress(StoreUnavailableError), refresher.store.read() as conn:
-        check_needs(conn, settle_recipe(conn, settings))
+    failure: str | None = None
 
     def attempt() -> bool:
         """Whether it ran. False means that the store was away or busy, and that it should be tried again soon."""
-        nonlocal said
+        nonlocal said, failure
         try:
             for _ in run_due(refresher):
                 if stop.is_set():
                     break
-            said = ""
+                failure = None
+            said, failure = "", None
         except FreshrecError as error:
+            usual = isinstance(error, NotEnoughDataError | BusyError | ConflictError)
+            failure = None if usual else describe_error(error)
             # The same cause comes up at every tick until it is gone; once is enough for the log.
             if said != (said := str(error)):
-                usual = isinstance(error, NotEnoughDataError | BusyError)
                 log.log(logging.INFO if usual else logging.WARNING, "%s", error)
             return not isinstance(error, StoreUnavailableError | BusyError | ConflictError)
-        except Exception:
+        except Exception as error:
+            failure = describe_error(error)
             log.exception("The refresh failed, and will be retried")
         return True
 
@@ -88,8 +96,12 @@ def schedule(refresher: Refresher, stop: threading.Event) -> None:
     scheduler = BackgroundScheduler(timezone=UTC)
     first = {} if settings.cron else {"next_run_time": datetime.now(UTC)}
     scheduler.add_job(tick, make_trigger(settings), misfire_grace_time=None, coalesce=True, max_instances=1, **first)
-    scheduler.start()
-    try:
-        stop.wait()
-    finally:
-        scheduler.shutdown()
+    shown = settings.model_dump(mode="json", include={*WindowSettings.model_fields, "cron"})
+    with Heartbeat(refresher.store, "scheduler", lambda: failure, shown):
+        with suppress(StoreUnavailableError), refresher.store.read() as conn:
+            check_needs(conn, settle_recipe(conn, settings))
+        scheduler.start()
+        try:
+            stop.wait()
+        finally:
+            scheduler.shutdown()

@@ -1,7 +1,7 @@
 """Training examples: a history, and the events that came next."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -29,6 +29,8 @@ class TrainingData:
     """The positions of the exemplars."""
     end: int
     negatives: Negatives
+    held_out: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The positions of new events that must not be targets."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,8 @@ def usable(timelines: Timelines, positions: Array) -> Array:
 
 
 def trainable(timelines: Timelines, positions: Array, limit: int) -> Array:
-    """The newest `limit` usable events that are not held out, and no more than a fair number for one user."""
+    """The newest `limit` usable events, and no more than a fair number for one user."""
     positions = usable(timelines, positions)
-    positions = positions[~timelines.held_out(positions)]
     positions = positions[rank_in_run(timelines.owner[positions][::-1])[::-1] < _PER_USER]
     return np.sort(positions[np.argsort(timelines.time[positions], kind="stable")[-limit:]])
 
@@ -61,7 +62,7 @@ class Examples:
     def __init__(self, model: Model, data: TrainingData, replayed: Array, settings: TrainingSettings) -> None:
         self.model, self.timelines, self.settings, self._negatives = model, data.timelines, settings, data.negatives
         timelines = data.timelines
-        self.fresh = trainable(timelines, data.fresh, settings.max_examples)
+        self.fresh = trainable(timelines, data.fresh[~np.isin(data.fresh, data.held_out)], settings.max_examples)
         self.replayed = replayed
         self._is_target = np.zeros(len(timelines.time) + TARGETS, bool)
         self._is_target[self.fresh] = True

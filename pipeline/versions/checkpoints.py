@@ -62,6 +62,13 @@ def apply(parts: Parts, piece: Piece) -> None:
         tables.apply({key.removeprefix(prefix): array for key, array in piece.items() if key.startswith(prefix)})
 
 
+def read_part(conn: Connection, version: Version, part: str, tables: Tables) -> None:
+    """Load one part alone, without building the model."""
+    for place in range(len(version.checkpoint.chain)):
+        for piece in _read_link(conn, version, place):
+            apply({part: tables}, piece)
+
+
 def check(conn: Connection, version: Version) -> None:
     """Raise unless every chunk matches its checksum and every number is finite."""
     for place in range(len(version.checkpoint.chain)):

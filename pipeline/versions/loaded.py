@@ -44,7 +44,7 @@ class LoadedVersion:
 
     def use(self, settings: LearningSettings) -> None:
         """Rank and learn by these settings. None that forces a rebuild may differ from the weights' own."""
-        self.settings = self.weights.model.settings = settings
+        self.settings = self.weights.model.settings = self.signals.settings = settings
         scorer = SCORERS[settings.ranker](self.weights.model, self.weights.blend, self.weights.sources)
         self.ranker = Ranker(self.signals, scorer, self.weights.index)
 
@@ -78,6 +78,14 @@ class LoadedVersion:
         renamed += self.vocabularies.items.changed()
         self.settle(version)
         return renamed
+
+    def revert_weights(self, settings: LearningSettings) -> None:
+        """Undo the training since `settle`, and keep what has been counted."""
+        moved = self.weights.model.items.vectors.changed()
+        self.weights.tables.revert()
+        self.weights.load_dense()
+        self.weights.index.update(moved)
+        self.use(settings)
 
     def settle(self, version: Version | None) -> None:
         """Take the present contents to be this stored version."""

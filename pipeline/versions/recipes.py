@@ -13,18 +13,20 @@ from freshrec.pipeline.updates import UPDATES
 
 
 def settle_recipe(conn: Connection, settings: LearningSettings) -> LearningSettings:
-    """The learning settings alone, with the store's own model and update method where none was given."""
-    record = settings.record()
-    if live := live_version(conn):
-        record |= {name: live.settings[name] for name in {"model", "update"} - settings.model_fields_set}
-    check_pair(settled := recorded_settings(record))
+    """The learning settings alone, with the store's own for all that were not given."""
+    live = live_version(conn)
+    check_pair(settled := settings.over(live.settings if live else {}))
     return settled
 
 
-def check_pair(settings: RecipeSettings) -> None:
+def check_names(settings: RecipeSettings) -> None:
     for kind, name, known in (("model", settings.model, MODELS), ("update", settings.update, UPDATES)):
         if name not in known:
             raise FreshrecError(f"There is no {kind} {name!r}. Give --{kind} one of {', '.join(known)}.")
+
+
+def check_pair(settings: RecipeSettings) -> None:
+    check_names(settings)
     offers = MODELS[settings.model].offers
     if missing := UPDATES[settings.update].needs - offers:
         fitting = ", ".join(name for name, method in UPDATES.items() if method.needs <= offers)

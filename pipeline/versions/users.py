@@ -9,9 +9,9 @@ from sqlalchemy import Connection
 
 from freshrec.pipeline.data.arrays import Array, Ragged
 from freshrec.pipeline.data.tables import Vocabulary
-from freshrec.pipeline.data.timelines import EVENT, Timelines, interest_dtype, text_codes
+from freshrec.pipeline.data.timelines import EVENT, SET_ASIDE, Timelines, interest_dtype, text_codes
 from freshrec.pipeline.data.vocabularies import Vocabularies
-from freshrec.pipeline.ingestion.interest import interest
+from freshrec.pipeline.ingestion.interest import interest, rejection
 from freshrec.pipeline.settings.reading import InterestSettings
 from freshrec.pipeline.store.memories import NO_ROW, UserRow, read_memories
 from freshrec.pipeline.store.versions import Version
@@ -47,15 +47,23 @@ class TimelineReader:
         return Timelines(users, events, Ragged.from_blobs([row.memory for row in rows], interest_dtype(self.dimension)))
 
     def encode(self, events: pl.DataFrame, also: Sequence[str] = ()) -> tuple[list[str], Array, Array]:
-        """The users of the events and of `also`, sorted; each event's place among them; and its EVENT record.
+        """The users of the events and of `also`, sorted; each event's place among them; and its EVENT record."""
+        return self.encode_weighed(self.weighed(events), also)
 
-        New items get their rows in order of time, so that no later event changes an earlier item's row.
-        """
-        events = events.with_columns(weight=interest(self.settings))
-        # What was rated low or disliked has still been seen. An impression or a cancellation has not.
-        events = events.filter(
-            (pl.col("weight") > 0) | pl.col("rating").is_not_null() | (pl.col("event_type") == "dislike")
+    def weighed(self, events: pl.DataFrame) -> pl.DataFrame:
+        """The events that like or reject an item, with the columns that their records need."""
+        events = events.with_columns(weight=interest(self.settings)).filter(
+            (pl.col("weight") > 0) | rejection(self.settings)
         )
+        return events.select(
+            *("user_id", "item_id", "timestamp", "event_type", "rating", "domain", "weight"),
+            session=pl.Series(_codes(events["session_id"])),
+            type=pl.Series(_codes(events["event_type"])),
+            muted=(pl.col("set_aside") if "set_aside" in events else pl.lit(False)).cast(pl.Int64) * SET_ASIDE,
+        )
+
+    def encode_weighed(self, events: pl.DataFrame, also: Sequence[str] = ()) -> tuple[list[str], Array, Array]:
+        """New items get their rows in order of time, so that no later event changes an earlier item's row."""
         events = events.sort("timestamp", "item_id", "event_type", "user_id")
         records = np.zeros(len(events), EVENT)
         records["time"], records["weight"] = events["timestamp"], events["weight"]
@@ -63,7 +71,7 @@ class TimelineReader:
         records["item"] = _rows(self.vocabularies.items, events["item_id"])
         domains = _rows(self.vocabularies.domains, events["domain"])
         records["domain"] = domains * (domains <= _MOST_DOMAINS)
-        records["session"], records["type"] = _codes(events["session_id"]), _codes(events["event_type"])
+        records["session"], records["type"], records["muted"] = events["session"], events["type"], events["muted"]
         users = pl.concat([events["user_id"].unique(), pl.Series(also, dtype=pl.String)]).unique().sort()
         return users.to_list(), _translate(events["user_id"], users, np.arange(len(users))), records
 

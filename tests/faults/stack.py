@@ -28,7 +28,6 @@ _SETTINGS = TINY | {
     "session_timeout": "3s",
     "partitions": 3,
     "keep_versions": 5,
-    "gate": False,  # A refusal would set events aside, and the audit wants every one learned.
 }
 _SESSIONS = "FROM pg_stat_activity WHERE datname = current_database()"
 _WRITING = f"SELECT application_name {_SESSIONS} AND backend_xid IS NOT NULL"

@@ -14,7 +14,7 @@ from tests.streams import wait_until
 def test_run_turns_a_topic_into_recommendations_with_no_manual_step(postgres_url, brokers, topic, tmp_path):
     (port,), events = free_ports(1), shop().events
     events.write_csv(tmp_path / "events.csv")
-    settings = TINY | {"db": postgres_url, "port": port, "interval": "300ms", "idle_after": "1s", "gate": False}
+    settings = TINY | {"db": postgres_url, "port": port, "interval": "300ms", "idle_after": "1s"}
     lines = (f"{name} = {json.dumps(value)}\n" for name, value in (settings | {"group": topic}).items())
     (tmp_path / "freshrec.toml").write_text("".join(lines))
     freshrec, kafka = [sys.executable, "-m", "freshrec"], ["--brokers", brokers, "--topic", topic]

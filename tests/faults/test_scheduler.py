@@ -24,7 +24,7 @@ from tests.streams import wait_until
 
 @pytest.fixture
 def rec(tmp_path):
-    with shop_store(tmp_path, interval="50ms", gate=False) as opened:
+    with shop_store(tmp_path, interval="50ms") as opened:
         yield opened
 
 
@@ -46,7 +46,7 @@ def scheduling(refresher):
 
 
 def test_a_trainer_that_loses_its_lock_cannot_commit_after_another_has(postgres_url):
-    with learn_shop(postgres_url, gate=False) as rec:
+    with learn_shop(postgres_url) as rec:
         add_weeks(rec, 0)
 
         def lose_connections_and_be_overtaken(*_):
@@ -82,7 +82,8 @@ def test_a_task_that_always_fails_backs_off_shows_and_can_be_set_aside(rec, monk
     bad, last = add_weeks(rec, 2, 3)
 
     def choke(_, scores):
-        if "poison" in scores.window.timelines.users:
+        timelines = scores.window.timelines
+        if any(timelines.users[user] == "poison" for user in timelines.owner[timelines.liked]):
             raise MemoryError("no room")
 
     refresher, now, pauses = Refresher(rec.store, rec.settings, watch=choke), wall_clock(), []

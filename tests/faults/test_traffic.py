@@ -14,20 +14,21 @@ from tests.faults.sizes import SIZE
 from tests.shops import END, SHOP, TINY, ids, learn_shop, shop, shop_store, week
 
 
-def test_older_history_joins_the_next_task_and_does_not_turn_the_clock_back(store_url):
+def test_much_older_history_rebuilds_a_little_is_learned_and_neither_turns_the_clock_back(store_url):
     old = shop().events.with_columns(
         pl.col("timestamp") - 365 * DAY, pl.col("item_id").str.replace("i1.*", "last year's hit")
     )
-    with learn_shop(store_url, gate=False) as rec:
+    with learn_shop(store_url) as rec:
         rec.ingest(old)
-        assert rec.refresh() == []
+        (rebuilt,) = rec.refresh()
+        assert rebuilt.root == rebuilt.number
         rec.ingest(week(0), week(1))
         (version,) = rec.refresh()
-        assert version.events == len(old) + len(week(0))
+        assert version.events == len(week(0))
         assert version.clock > END
         assert "last year's hit" not in ids(rec.recommend("stranger"))
 
-        older = old.with_columns(pl.col("timestamp") - 365 * DAY)
+        older = old.head(500).with_columns(pl.col("timestamp") - 365 * DAY)
         clock = rec.refresh(flush=True)[-1].clock
         rec.ingest(older)
         assert [(one.events, one.clock) for one in rec.refresh(flush=True)] == [(len(older), clock)]
@@ -37,7 +38,7 @@ def test_older_history_joins_the_next_task_and_does_not_turn_the_clock_back(stor
 def test_a_backlog_of_a_thousand_windows_is_one_refresh(store_url):
     backlog = shop().events.head(3000).with_columns(timestamp=END + pl.int_range(3000) * (HOUR // 3))
     learn_shop(store_url).close()
-    with Freshrec(store_url, **TINY | {"window": "1h", "gate": False}) as rec:
+    with Freshrec(store_url, **TINY | {"window": "1h"}) as rec:
         rec.ingest(backlog)
         began = time.process_time()
         (version,) = rec.refresh(flush=True)

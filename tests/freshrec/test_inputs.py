@@ -1,9 +1,12 @@
 import gzip
+import json
+import random
 
 import pytest
 
 from freshrec import Freshrec
 from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.store.catalogue import read_items
 from freshrec.pipeline.store.events import newest_batch
 
 
@@ -33,3 +36,37 @@ def test_a_file_that_is_cut_short_is_stored_up_to_the_line_that_the_error_names(
         rec.ingest(path)
     line = int(str(error.value).partition("after line ")[2].split()[0])
     assert rec.status().events + rec.status().rejects == line - 1 > 4000
+
+
+def catalogue(rec):
+    with rec.store.read() as conn:
+        return read_items(conn).select("item_id", "title", "hidden").rows()
+
+
+@pytest.mark.parametrize("way", ["records", "JSON lines"])
+@pytest.mark.parametrize("seed", range(3))
+def test_each_field_of_an_item_takes_the_last_value_that_was_given(store_url, tmp_path, way, seed):
+    rng, expected = random.Random(seed), {item: {"title": "old", "hidden": True} for item in "abcdefgh"}
+    choices = {"title": ["x", "y", None], "hidden": [True, False]}
+    records = [
+        {"item_id": rng.choice("abcdefgh")}
+        | {name: rng.choice(choices[name]) for name in rng.sample(list(choices), rng.randrange(3))}
+        for _ in range(20)
+    ]
+    (path := tmp_path / "items.jsonl").write_text("\n".join(map(json.dumps, records)))
+    with Freshrec(store_url) as rec:
+        rec.items([{"item_id": item} | fields for item, fields in expected.items()])
+        rec.items(records if way == "records" else path)
+        for record in records:
+            expected[record["item_id"]] |= record
+        assert catalogue(rec) == [(item, one["title"], one["hidden"]) for item, one in expected.items()]
+
+
+def test_an_items_file_that_is_cut_anywhere_in_its_last_row_unhides_nothing(sqlite_url, tmp_path):
+    text, path = "item_id,title,hidden\na,Tent,false\nb,Stove,true\n", tmp_path / "items.csv"
+    with Freshrec(sqlite_url) as rec:
+        for length in range(len(text), text.index("b,"), -1):
+            path.write_text(text[:length])
+            rec.items(path)
+            assert catalogue(rec) == [("a", "Tent", False), ("b", "Stove", True)], text[:length]
+        assert "the file ends in the middle of this row" in {one.reason for one in rec.rejects()}

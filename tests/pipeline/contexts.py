@@ -28,9 +28,10 @@ class Queried:
                 self.with_future = self.loaded.users.with_events(conn, _frame(newer + future), USERS)[0]
         self.users = np.flatnonzero(self.timelines.events.lengths)
 
-    def context(self, users=None, timelines=None, model=True):
+    def context(self, users=None, timelines=None, model=True, search=None):
         queries = (timelines or self.timelines).as_of(self.users if users is None else users, END)
-        return Context.of(queries, self.loaded.signals, self.loaded.weights.model if model else None)
+        eligibility = (search or self.loaded.ranker.default_search()).eligibility
+        return Context.of(queries, eligibility, self.loaded.weights.model if model else None)
 
     def search(self, exclude_seen):
         search = self.loaded.ranker.default_search()

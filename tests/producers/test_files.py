@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from freshrec import Freshrec
+from freshrec.pipeline.data.schemas import ITEM_SCHEMA
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.ingestion.parser import MAX_RECORD_BYTES
 from freshrec.pipeline.settings.reading import ReadingSettings
@@ -39,7 +40,7 @@ def load(path, **options):
 
 
 def rows(reader, path, **options):
-    return [row for chunk in reader(path, ReadingSettings(**options)) for row in chunk.rows.rows()]
+    return [row for chunk in reader(path, ReadingSettings(**options)) for row in chunk.rows.drop("^.* given$").rows()]
 
 
 def header_changed(text, change):
@@ -226,7 +227,10 @@ def test_parquet_is_read_in_chunks_and_rows_keep_their_numbers(tmp_path, monkeyp
 def test_a_json_item_changes_only_its_own_fields(write):
     path = write('{"id": 1, "categories": ["a", "b"]}\nnonsense\n{"id": 2, "hidden": true}\n')
     chunks = list(read_items(path, ReadingSettings()))
-    found = [row for chunk in chunks for row in chunk.rows.to_dicts()]
+    parsed = [row for chunk in chunks for row in chunk.rows.to_dicts()]
+    found = [
+        {name: row[name] for name in ITEM_SCHEMA if name in row and row.get(f"{name} given", True)} for row in parsed
+    ]
     assert found == [{"item_id": "1", "categories": ["a", "b"]}, {"item_id": "2", "hidden": True}]
     assert [origin for chunk in chunks for origin in chunk.rejects["origin"]] == ["log:2"]
 
@@ -250,5 +254,5 @@ def test_real_logs_load_whole(name, count):
 
 def test_a_footer_is_not_an_item(write):
     (chunk,) = read_items(write("item_id,title\n1,Red\u00a0mug\nEnd of report\n"), ReadingSettings())
-    assert chunk.rows.rows() == [("1", "Red mug")]
+    assert chunk.rows.select("item_id", "title").rows() == [("1", "Red mug")]
     assert chunk.rejects.select("origin", "reason").rows() == [("log:3", "row has no ','")]

@@ -3,7 +3,7 @@
 import polars as pl
 
 from freshrec.pipeline.data.ids import BLANKS, MAX_ID_BYTES, id_problem, id_text, label_problem, trimmed, unless_missing
-from freshrec.pipeline.data.schemas import GRAPH_SCHEMA, ITEM_SCHEMA, ParsedTable
+from freshrec.pipeline.data.schemas import GIVEN, GRAPH_SCHEMA, ITEM_SCHEMA, ParsedTable
 from freshrec.pipeline.ingestion.parser.rows import RawRows, set_aside
 from freshrec.pipeline.ingestion.parser.times import read_times, unreadable_time
 from freshrec.pipeline.settings.reading import ReadingSettings
@@ -47,6 +47,11 @@ def check_items(rows: RawRows, settings: ReadingSettings) -> ParsedTable:
             faults.append(pl.when(text.is_not_null(), unread).then(unreadable_time(bound, text)))
     table = fields.with_columns(**values)
     clean = table.select(name for name in ITEM_SCHEMA if name in values)
+    clean = clean.with_columns(
+        rows_with.alias(GIVEN.format(rows_with.name))
+        for rows_with in rows.given().iter_columns()
+        if rows_with.name in values.keys() - {"item_id"} and not rows_with.all()
+    )
     return ParsedTable(*set_aside(rows, clean, table.select(pl.coalesce(faults)).to_series()))
 
 

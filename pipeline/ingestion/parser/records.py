@@ -47,7 +47,12 @@ def record_rows(
         raws = [(values[index] or b"")[: 4 * MAX_RAW_CHARS].decode(errors="replace") for index in indices]
         return [origin(index) for index in indices], raws
 
-    return RawRows(pl.DataFrame(columns), trace)
+    def given() -> pl.DataFrame:
+        fields = {layout: dict(layout) for layout in distinct}
+        each = [fields[layout] for layout in layouts] if len(distinct) > 1 else []
+        return pl.DataFrame({field: [field in own for own in each] for field in set().union(*each)})
+
+    return RawRows(pl.DataFrame(columns), trace, given)
 
 
 def record_layouts(values: Sequence[bytes], kind: Kind, settings: ReadingSettings) -> list[Layout]:

@@ -20,6 +20,8 @@ class RawRows:
     """Unchecked values under their fields' names, and PROBLEM where the source itself found one."""
     trace: Callable[[list[int]], tuple[Sequence[str], Sequence[str]]]
     """The origins and raw texts of these rows. Called for rejects only, so good rows cost nothing."""
+    given: Callable[[], pl.DataFrame] = pl.DataFrame
+    """For fields that a row may lack altogether, which rows have them. An empty cell is given."""
 
 
 def set_aside(rows: RawRows, clean: pl.DataFrame, reasons: pl.Series) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -21,7 +21,7 @@ def propose(context: Context, search: Search) -> Proposals:
     if encoding is not None:
         scores = _affinity(encoding, pool.items)
     scores += pool.log_prior
-    np.putmask(scores, ~eligibility.table(context.history, pool.items), -np.inf)
+    np.putmask(scores, ~eligibility.table(context.blocked, pool.items), -np.inf)
     # Where seen items may come again, more places are left for the user's own history.
     count = search.size * (13 if eligibility.exclude_seen else 8) // 20
     best = _top_of_pool(scores, count)
@@ -45,7 +45,7 @@ def _from_index(
     """[Q, n] items that are not among the picks, and their scores as in the pool; 0 and -inf for none."""
     interests = encoding.interests
     tail = np.sort(index.nearest(interests.vectors * interests.mask[..., None]), 1)
-    new = (np.diff(tail, prepend=0) > 0) & ~member(tail, picks) & eligibility.each(context.history, tail)
+    new = (np.diff(tail, prepend=0) > 0) & ~member(tail, picks) & eligibility.each(context.blocked, tail)
     scores = context.signals.trend.log_prior(tail.ravel()).reshape(tail.shape) + _affinity(encoding, tail)
     return tail * new, np.where(new, scores, -np.inf)
 

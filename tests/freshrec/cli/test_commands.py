@@ -110,6 +110,8 @@ def test_a_handful_of_events_is_enough_for_a_version(freshrec, tmp_path, users, 
         ("status --set epoch=3", "did you mean epochs"),
         ("status --config missing.toml", "Cannot read the settings"),
         ("status --db mysql://me:hunter2@host/db", "SQLite file or a Postgres database"),
+        ("recommend u1 --set model=nonsense", "There is no model 'nonsense'"),
+        ("recommend u1 --set dimension=8", "this command does not learn"),
         ("recommend u1 -k 0", "k must be from 1"),
     ],
 )

@@ -2,8 +2,10 @@ from urllib.parse import urlencode
 
 import pytest
 
+from freshrec.http.examples import EXAMPLES
 from tests.browser import Page, open_page
-from tests.shops import clicks, serving, shop_store
+from tests.shops import clicks, metric, serving, shop_store
+from tests.streams import wait_until
 
 SCRIPT = "<script>document.title='run'</script>"
 USER = '"><img src=x>/&'
@@ -25,13 +27,18 @@ def client(rec):
         yield opened
 
 
-def test_in_a_browser_with_a_key_the_pages_show_and_titles_stay_text(client, tmp_path):
-    site = f"http://anyone:clients-key@127.0.0.1:{client.base_url.port}"
-    overview = open_page(site, tmp_path)
+@pytest.fixture
+def visit(client, browser):
+    login = {"username": "anyone", "password": "clients-key"}
+    return lambda path: open_page(browser, f"http://127.0.0.1:{client.base_url.port}{path}", http_credentials=login)
+
+
+def test_in_a_browser_with_a_key_the_pages_show_and_titles_stay_text(client, visit):
+    overview = visit("/")
     assert "Version 5 is serving" in overview.text
     assert "4,002" in overview.text
     assert overview.tags.count("svg") == 2
-    user = open_page(f"{site}/user?{urlencode({'id': USER})}", tmp_path)
+    user = visit(f"/user?{urlencode({'id': USER})}")
     assert f"User {USER}" in user.text
     assert user.tags.count("circle") == 2
     for page in (overview, user):
@@ -43,7 +50,7 @@ def test_no_page_loads_anything_and_every_link_works(client):
     for path in ("/", "/docs", "/user?id=u1"):
         reply = client.get(path)
         assert "default-src 'none'" in reply.headers["content-security-policy"]
-        for link in set(Page(reply.text).links) - {"data:,", "user"}:
+        for link in set(Page(reply.text).links) - {"data:,", "./user"}:
             assert "//" not in link
             assert client.get(link).status_code == 200, link
     docs = Page(client.get("/docs").text).text
@@ -63,5 +70,52 @@ def test_trouble_is_said_first_and_an_unknown_user_plainly(client, rec):
     reply = client.get("/user?id=stranger")
     assert (reply.status_code, "has no event yet" in reply.text) == (404, True)
     rec.rollback()
-    assert "A rollback holds the live version" in client.get("/").text
+    page = client.get("/").text
+    assert 'warn" role="status">A rollback holds the live version. <code>freshrec release</code>' in page
+    assert "versions 2, 3, 4 went on to learn" in page
+    assert metric(client, 'freshrec_healthy{check="learning"}') == 0
+    assert client.get("/status").json()["health"]["summary"] == rec.status().health.summary
     rec.promote(5)
+
+
+def test_history_has_its_total_and_pages(client, rec, visit):
+    total, page = len(rec.history("u1")), visit("/user?id=u1")
+    assert f"1 to 10 of {total}" in page.text
+    older = next(link for link in page.links if "skip=10" in link)
+    assert f"11 to 20 of {total}" in Page(client.get(older).text).text
+
+
+def test_a_wrong_address_gives_a_browser_a_page_and_a_program_json(client, visit):
+    page = visit("/no/such/page")
+    assert "There is no page at this address" in page.text
+    assert "../../docs" in page.links
+    assert client.get("/no/such/page").json() == {"detail": "Not Found"}
+
+
+def test_the_api_page_explains_values_fields_and_metrics(visit):
+    text = visit("/docs").text
+    assert all(part in text for part in ("exclude=a&exclude=b", "session_id", "freshrec_healthy"))
+    assert "`" not in text
+
+
+def fields(value, path=""):
+    if isinstance(value, list):
+        return set().union(*(fields(one, path) for one in value))
+    if isinstance(value, dict):
+        return {path}.union(*(fields(one, f"{path}.{name}") for name, one in value.items()))
+    return {path}
+
+
+def test_each_routes_example_call_works_and_gives_the_fields_of_its_example_reply(tmp_path):
+    with shop_store(tmp_path) as rec, serving(rec, admin_key="admins-own-key") as client:
+        rec.ingest([*clicks("u2", ["tent-2", "stove-1"]), {"user_id": "u2"}])
+        rec.refresh(flush=True)
+        wait_until(lambda: client.get("/recommend/u1").json()["version"] == 5)
+        for path, methods in client.get("/openapi.json").json()["paths"].items():
+            example, key = EXAMPLES[path], {"Authorization": "Bearer admins-own-key"}
+            reply = client.request(*methods, example.target, json=example.body, headers=key)
+            assert reply.status_code == 200, (path, reply.text)
+            if isinstance(example.reply, str):
+                assert example.reply in reply.text
+            else:
+                assert fields(example.reply) <= fields(reply.json()), path

@@ -163,7 +163,7 @@ def test_an_empty_store_is_ready_for_events_and_serves_from_the_first_few(sqlite
         client.post("/events", json=clicks("ada", list("abcdef")))
         answer = client.get("/recommend/bob").json()
         assert (answer["version"], len(answer["items"])) == (None, 6)
-        assert "No version yet" in client.get("/").text
+        assert "No scheduler is running, so nothing is trained" in client.get("/").text
         assert "no version yet" in client.get("/user?id=ada").text
 
 

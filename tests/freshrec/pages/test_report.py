@@ -13,10 +13,10 @@ def backtest(events):
     return freshrec.backtest(events, items=shop().items, compare="imsr,finetune", last=2, **TINY)
 
 
-def test_the_report_starts_with_the_verdict_holds_every_figure_and_loads_nothing(tmp_path):
+def test_the_report_starts_with_the_verdict_holds_every_figure_and_loads_nothing(tmp_path, browser):
     result = backtest(shop().events.with_columns(shop().events["domain"].replace("gear", SCRIPT)))
     (tmp_path / "report.html").write_text(render_report(result, f"{SCRIPT}.csv"), encoding="utf-8")
-    page = open_page((tmp_path / "report.html").as_uri(), tmp_path / "profile")
+    page = open_page(browser, (tmp_path / "report.html").as_uri())
     assert page.text.index(result.verdict) < page.text.index("Next window")
     for one in result.contenders:
         for quality in one.quality.values():
@@ -24,6 +24,26 @@ def test_the_report_starts_with_the_verdict_holds_every_figure_and_loads_nothing
             assert f"{quality.ndcg:.4f}" in page.text
     assert page.tags.count("svg") == 4
     assert (page.links, "script" in page.tags, f"In {SCRIPT}" in page.text) == (["data:,"], False, True)
+
+
+def test_seven_recipes_get_seven_colours_and_a_line_from_each_mark_to_its_label(tmp_path, browser):
+    recipes = ",".join(f"finetune+seed={seed}" for seed in range(7))
+    result = freshrec.backtest(shop().events, compare=recipes, last=1, **TINY | {"base_epochs": 1})
+    (path := tmp_path / "seven.html").write_text(render_report(result, "shop.csv"), encoding="utf-8")
+    open_page(browser, path.as_uri())
+    with browser.new_page() as tab:
+        tab.goto(path.as_uri())
+        marks = tab.locator(".plot.cost").first.locator("g")
+        colours = marks.evaluate_all("all => all.map(one => getComputedStyle(one).color)")
+        assert len(set(colours)) == len(result.contenders)
+        for mark in marks.filter(has=tab.locator("circle")).all():
+            leader, dot = mark.locator(".leader"), mark.locator("circle")
+            assert [leader.get_attribute(name) for name in ("x1", "y1")] == [
+                dot.get_attribute(name) for name in ("cx", "cy")
+            ]
+            assert float(leader.get_attribute("y2")) == pytest.approx(
+                float(mark.locator("text").get_attribute("y")) - 4
+            )
 
 
 def test_a_log_too_thin_to_score_still_gets_a_page():
@@ -39,4 +59,4 @@ def test_marks_stay_inside_the_chart_and_in_proportion(values):
     top = float(chart.y_ticks[-1][1])
     heights = [(chart.bottom - point.y) / (chart.bottom - chart.top) * top for point in points]
     assert heights == pytest.approx(shown, abs=top / 1000)
-    assert all(chart.left <= point.x <= chart.right and chart.top <= point.y for point in points)
+    assert all(0 <= point.x <= 100 and chart.top <= point.y for point in points)

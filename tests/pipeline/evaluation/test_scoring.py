@@ -42,7 +42,7 @@ def test_what_happens_at_or_after_a_querys_time_changes_nothing_in_its_list(tmp_
         with rec.store.read() as conn:
             loaded = LoadedVersion.load(conn, live_version(conn), rec.settings)
             timelines, fresh = loaded.users.with_events(conn, events)
-        scores = score_window(loaded.ranker, Window(timelines, fresh, END, END + 7 * DAY), 10_000)
+        scores = score_window(loaded.ranker, Window(timelines, fresh, END, END + 7 * DAY), 10_000, fresh[:0])
         return {
             (horizon, timelines.users[user], moment): [loaded.vocabularies.items.names[row] for row in rows]
             for horizon, query_set in scores.query_sets.items()

@@ -81,7 +81,7 @@ def test_time_stands_still_while_the_consumer_is_down(sqlite_store):
     deliver(sqlite_store, 0, at(HOUR))
     assert mark(sqlite_store, later=2 * HOUR) == mark(sqlite_store, later=9 * DAY) == HOUR
     ingest_all(sqlite_store, [at(5 * HOUR)])
-    assert (mark(sqlite_store, later=2 * HOUR), mark(sqlite_store, later=9 * DAY)) == (HOUR, 5 * HOUR)
+    assert (mark(sqlite_store, later=MINUTE), mark(sqlite_store, later=3 * MINUTE)) == (HOUR, 5 * HOUR)
 
 
 def test_a_file_advances_time_only_when_it_is_fully_loaded(store):
@@ -100,7 +100,7 @@ def test_a_killed_or_failed_loader_neither_advances_time_nor_holds_it_for_good(s
         raise OSError
 
     ingest_all(sqlite_store, [at(HOUR)])
-    ingest(sqlite_store, at(9 * HOUR), Loading())
+    ingest(sqlite_store, at(9 * HOUR), Loading(after_batch=1))
     assert (mark(sqlite_store), mark(sqlite_store, later=LOADER_TIMEOUT)) == (None, HOUR)
     with pytest.raises(OSError):  # noqa: PT011
         ingest_all(sqlite_store, broken())
@@ -148,7 +148,7 @@ def test_in_any_arrival_order_every_event_is_stored_once_and_owned_by_one_task(s
     with store.write() as conn:
         for table in (schema.events, schema.tasks, schema.senders):
             conn.execute(table.delete())
-        update_ledger(conn, batch=0, events=0, files_end=None, files_newest=None)
+        update_ledger(conn, batch=0, events=0, files_end=None, files_newest=None, files_batch=None)
     sent, waiting, owned = set(), set(), {}
 
     def close(settings, flush):
@@ -158,7 +158,8 @@ def test_in_any_arrival_order_every_event_is_stored_once_and_owned_by_one_task(s
             waiting.difference_update(owned[task])
             assert task.events == len(owned[task]) > 0
             assert task.after.end <= task.start <= task.end <= task.start + settings.window
-            assert flush or (task.end % settings.window == 0 and task.end - T0 <= mark(store, settings))
+            only_late = task.end == task.after.end
+            assert flush or only_late or (task.end % settings.window == 0 and task.end - T0 <= mark(store, settings))
         if not flush and (reached := mark(store, settings)) is not None:
             cutoff = max([task.end - T0 for task in owned], default=0)
             closed = (T0 + reached) // settings.window * settings.window - T0

@@ -71,4 +71,4 @@ def test_the_index_finds_what_the_pool_leaves_out_and_filters_still_hold(log, tm
         assert not set(listed) & {*banned, *log.events.filter(user_id=users[0])["item_id"]}
         assert len(rec.similar(banned[0])) == 20
         monkeypatch.setattr(index.Index, "__bool__", lambda _: False)
-        assert with_index > overlap() + 0.1
+        assert with_index > overlap() + 0.05

@@ -30,7 +30,8 @@ def by_item(proposals, query):
 @pytest.mark.parametrize("model", [True, False])
 def test_a_source_proposes_item_rows_with_finite_evidence(queried, name, exclude_seen, model):
     before = tensors_of(queried.loaded)
-    found = SOURCES[name](queried.context(model=model), queried.search(exclude_seen))
+    search = queried.search(exclude_seen)
+    found = SOURCES[name](queried.context(model=model, search=search), search)
     assert (len(found.items), found.items.dtype.kind) == (len(queried.users), "i")
     assert 0 <= found.items.min() < found.items.max() < len(queried.loaded.vocabularies.items)
     assert set(found.ranked_by or ()) <= found.evidence.keys()
@@ -44,9 +45,9 @@ def test_a_source_proposes_item_rows_with_finite_evidence(queried, name, exclude
 @each_rule
 def test_a_query_gets_the_same_in_any_batch_and_sees_no_later_event(queried, name, exclude_seen):
     search = queried.search(exclude_seen)
-    together = SOURCES[name](queried.context(), search)
+    together = SOURCES[name](queried.context(search=search), search)
     for place, user in enumerate(queried.users):
-        alone = SOURCES[name](queried.context(np.array([user]), queried.with_future), search)
+        alone = SOURCES[name](queried.context(np.array([user]), queried.with_future, search=search), search)
         (items, sums), (expected_items, expected_sums) = by_item(alone, 0), by_item(together, place)
         assert items == expected_items
         assert sums == pytest.approx(expected_sums, rel=1e-4)
@@ -61,7 +62,8 @@ def test_a_source_copes_with_an_empty_pool(queried, name):
 @each_rule
 @pytest.mark.parametrize("seed", range(3))
 def test_candidates_are_the_sure_proposals_then_the_best_by_their_summed_evidence(queried, exclude_seen, seed):
-    rng, context, count = np.random.default_rng(seed), queried.context(), len(queried.loaded.vocabularies.items)
+    context = queried.context(search=queried.search(exclude_seen))
+    rng, count = np.random.default_rng(seed), len(queried.loaded.vocabularies.items)
     sure, rest = (rng.integers(count, size=(len(queried.users), n)) for n in (5, 150))
     values, allowed = rng.random(rest.shape), rng.random(count) < 0.7
     sources = {"a": lambda *_: Proposals(sure), "b": lambda *_: Proposals(rest, {"x": values}, ("x",))}
@@ -69,7 +71,8 @@ def test_candidates_are_the_sure_proposals_then_the_best_by_their_summed_evidenc
     search = replace(search, size=12, eligibility=replace(search.eligibility, allowed=allowed))
     found, known = find_candidates(sources, context, search), queried.loaded.signals.trend.known()
     for query, history in enumerate(context.history["item"]):
-        eligible = set(np.flatnonzero(allowed & known)) - (set(history) if exclude_seen else set())
+        disliked = history[context.history["weight"][query] == 0]
+        eligible = set(np.flatnonzero(allowed & known)) - set(history if exclude_seen else disliked)
         sums = np.bincount(rest[query], values[query], count)
         ranked = sorted(
             eligible & {*sure[query], *rest[query]}, key=lambda item: (item not in sure[query], -sums[item])

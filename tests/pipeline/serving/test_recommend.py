@@ -28,6 +28,7 @@ class World:
         self.known = {item for _, item, _ in events}
         self.in_events = {(item, domain) for _, item, domain in events}
         self.seen = {(user, item) for user, item, _ in events} | {("critic", "disliked"), ("critic", old[1])}
+        self.disliked = {"disliked", old[1]}
         self.listed = {
             item: {
                 "item_id": item,
@@ -101,6 +102,7 @@ def test_k_distinct_items_come_back_whenever_k_are_eligible(world, pool, monkeyp
 
         for answer in rec.recommend_many(world.users, k, **options):
             seen = {item for item in pot if options["exclude_seen"] and (answer.user_id, item) in world.seen}
+            seen |= world.disliked if answer.user_id == "critic" else set()
             check(ids(answer), pot - seen, k, (answer.user_id, k, options))
             assert all((item.reason is not None) == options["explain"] for item in answer.items)
             scores = [item.score for item in answer.items]

@@ -158,8 +158,9 @@ def test_a_flood_that_is_left_out_leaves_the_signals_and_the_exemplars(tmp_path,
         rec.ingest(clicks(bots[0], ["more spam"], END + DAY + 100))
         assert rec.retrain().events == len(shop().events)
         assert not {"spam", "more spam"} & set(ids(rec.recommend("stranger", 1000)))
-        _, memories, exemplars = fingerprint(rec)
-        assert not set(bots) & {*memories, *(row[0] for row in exemplars)}
+        _, _, exemplars = fingerprint(rec)
+        assert not set(bots) & {row[0] for row in exemplars}
+        assert "i1" not in ids(rec.recommend(bots[1], 1000, exclude_seen=True)), "what they saw is still a fact"
         assert len(rec.history(bots[1])) == 3, "the events stay stored"
 
         rec.clear_exclusions()
@@ -167,11 +168,13 @@ def test_a_flood_that_is_left_out_leaves_the_signals_and_the_exemplars(tmp_path,
         assert "spam" in ids(rec.recommend("stranger", 1000))
 
 
-def test_a_task_that_is_set_aside_is_not_served_or_learned_until_it_is_restored(rec):
+def test_a_task_that_is_set_aside_counts_for_its_own_users_alone_until_it_is_restored(rec):
     rec.ingest(clicks("ada", ["spam", "i1"]))
     (task,) = flush_windows(rec.store, rec.settings)
     rec.set_aside([task.id])
     assert rec.refresh() == []
-    assert (rec.recommend("ada").source, rec.status().tasks.set_aside) == ("trending", 1)
+    assert rec.status().tasks.set_aside == 1
+    assert "i1" not in ids(rec.recommend("ada", 1000, exclude_seen=True))
+    assert "spam" not in ids(rec.recommend("stranger", 1000))
     rec.restore([task.id])
     assert [one.events for one in rec.refresh()] == [2]

@@ -29,9 +29,7 @@ def training_data() -> TrainingData:
     ]
     timelines, place = timelines_of(*users), np.arange(5 * USERS) % 5
     past = np.flatnonzero(place == 2)
-    return TrainingData(
-        timelines, np.flatnonzero(place > 2), past[~timelines.held_out(past)], START + DAY, SamePeriod()
-    )
+    return TrainingData(timelines, np.flatnonzero(place > 2), past, START + DAY, SamePeriod())
 
 
 def prepared(name: str = "comirec-sa", **changes) -> Fpskd:
