@@ -2,7 +2,7 @@
 
     FRESHREC_DATA=/path/to/logs python -m benchmarks.quality [--seeds 3] [--logs A,B] [TABLE...]
 
-The tables are `peers`, `gate`, `cost`, `imsr` and `models`. Peers' lists are cached until the queries change, and our
+The tables are `peers`, `cost`, `imsr` and `models`. Peers' lists are cached until the queries change, and our
 own until the code under pipeline/ does. Times are CPU seconds on one thread.
 """
 
@@ -77,6 +77,8 @@ def peers(log: str) -> list[Predictions]:
         if not baselines.exclude_seen:
             own = {n: Baseline(length / 2, partial(baselines.own, length * n)) for n in (4, 64)}
             variants |= {f"own history, half-life {n}": baseline for n, baseline in own.items()}
+        for name, family in baselines.families(length).items():
+            variants |= {f"{name}, variant {number}": one for number, one in enumerate(family[1:], 1)}
         return split(log).run_baselines(variants)
 
     scripts = ["als", "sasrec"] if log in SASREC_LOGS else ["als"]
@@ -131,18 +133,6 @@ def against_peers(logs: list[str], seeds: int) -> None:
     print(f"Geometric means: {peer:.3f} x the best peer, {als:.3f} x ALS, {model:.3f} x the blend without the model.\n")
 
 
-def gate_cost(logs: list[str], seeds: int) -> None:
-    """A run in which nothing was refused is the same without the gate."""
-    rows = []
-    for log in logs:
-        gated = [ours(log, "imsr", seed) for seed in range(seeds)]
-        refused = [sum(version.verdict == "refused" for version in entry.versions) for entry in gated]
-        free = [ours(log, "imsr+gate=false", seed) if refused[seed] else gated[seed] for seed in range(seeds)]
-        kept = " / ".join(f"{recalls(log, h, *gated).mean() / recalls(log, h, *free).mean():.1%}" for h in HORIZONS)
-        rows.append([log, f"{sum(refused)} of {sum(len(entry.versions) for entry in gated)}", kept])
-    table(["Log", "Candidates refused", "Recall@20 with the gate, against without"], rows)
-
-
 def against_retraining(logs: list[str], _: int) -> None:
     rows = []
     for log in (log for log in logs if log in COST_LOGS):
@@ -180,7 +170,6 @@ def other_recipes(logs: list[str], _: int) -> None:
 
 TABLES = {
     "peers": against_peers,
-    "gate": gate_cost,
     "cost": against_retraining,
     "imsr": imsr_parts,
     "models": other_recipes,

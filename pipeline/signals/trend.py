@@ -12,6 +12,7 @@ from freshrec.pipeline.settings.units import MINUTE
 HALF_LIVES = 10.0 * MINUTE * 4.0 ** np.arange(9)
 """From ten minutes to fifteen months. Which of them matter on a log is learned, not set."""
 POOL = 4096
+_CROWD = 2000
 _STRAYS_KEPT = 2 * MAX_STRAYS
 
 
@@ -41,6 +42,7 @@ class Trend:
             "trend.recent": np.zeros(0, np.int64),
             "trend.totals": np.zeros(len(HALF_LIVES)),
             "trend.evidence": np.ones(len(HALF_LIVES)),
+            "trend.crowd": np.array([_CROWD], np.float32),  # Stored, because the mixture is fitted with it.
             "trend.pool": np.zeros(0, np.int64),
             "trend.pool_prior": np.zeros(0, np.float32),
             "trend.strays": np.zeros((0, 3), np.int64),  # The item, the event's time, and when it was counted.
@@ -149,8 +151,14 @@ class Trend:
         return counts
 
     def shares(self, items: Array) -> Array:
-        """[n, H]: each item's share of the events at each half-life."""
-        shares: Array = self.counts(items) / self.totals()
+        """[n, H]: each item's share of the people at each half-life.
+
+        An item's first person counts as one of a crowd, however few were active. Otherwise the only user in a quiet
+        spell would decide what is trending.
+        """
+        counts, totals = self.counts(items), self.totals()
+        first = np.minimum(counts, 1)
+        shares: Array = (counts - first) / totals + first / np.maximum(totals, self._whole["trend.crowd"])
         return shares
 
     def log_prior(self, items: Array) -> Array:
@@ -168,7 +176,7 @@ class Trend:
         evidence = earlier + weights.sum() / len(earlier)
         for _ in range(30):
             evidence = earlier + (weights / (shares @ evidence)) @ shares * evidence
-        self._whole["trend.evidence"] = evidence
+        self._whole |= {"trend.evidence": evidence, "trend.crowd": np.array([_CROWD], np.float32)}
         self.repool(np.zeros(0, np.int64))
 
     def totals(self) -> Array:

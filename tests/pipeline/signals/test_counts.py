@@ -86,3 +86,10 @@ def test_after_idle_months_the_first_events_count_at_their_own_time():
     later = [(f"v{n}", "a" if n < 500 else "b", 60 * DAY + n * 1_000_000) for n in range(600)]
     loaded, _ = folded(steady + later, 100)
     assert [loaded.vocabularies.items.names[row] for row in loaded.signals.trend.pool.items[:2]] == ["a", "b"]
+
+
+def test_the_only_user_of_a_quiet_week_takes_no_top_place():
+    people = [(f"u{n}", f"i{n % 40}", n * MINUTE) for n in range(2000)]
+    keen = [("keen", f"obscure-{item}", 2 * DAY + hour * HOUR + item) for hour in range(168) for item in range(10)]
+    loaded, _ = folded(people + keen, 7)
+    assert {loaded.vocabularies.items.names[row][0] for row in loaded.signals.trend.pool.items[:10]} == {"i"}
