@@ -37,11 +37,16 @@ class Eligibility:
         query, place = np.nonzero((history["weight"] == 0) & (items > 0))
         if not len(query):
             return items[:, :0]
-        keys = np.arange(len(items))[:, None] << 32 | items
-        liked = (history["weight"] > 0) & np.isin(keys, keys[query, place])
-        pairs, pair = np.unique(keys[query, place], return_inverse=True)
+        pairs, pair = np.unique(query << 32 | items[query, place], return_inverse=True)
+        # Only the few events of an item that someone here has rejected can lift a rejection.
+        rejected = np.zeros(len(self.signals.items), bool)
+        rejected[items[query, place]] = True
+        liked = np.nonzero(rejected[items] & (history["weight"] > 0))
+        keys = liked[0] << 32 | items[liked]
+        found = np.searchsorted(pairs, keys).clip(max=len(pairs) - 1)
+        same = pairs[found] == keys
         last_liked = np.full(len(pairs), np.iinfo(np.int64).min)
-        np.maximum.at(last_liked, np.searchsorted(pairs, keys[liked]), history["time"][liked])
+        np.maximum.at(last_liked, found[same], history["time"][liked][same])
         column = rank_in_run(query)
         blocked = np.zeros((len(items), column.max() + 1), items.dtype)
         blocked[query, column] = items[query, place] * (history["time"][query, place] >= last_liked[pair])
