@@ -1,5 +1,6 @@
 from datetime import UTC, datetime
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -80,3 +81,25 @@ def test_thin_windows_are_not_scored_and_give_no_verdict():
 def test_a_recipe_that_cannot_be_read_is_refused_before_any_work():
     with pytest.raises(FreshrecError, match="Cannot read the recipe 'imsr\\+magic'"):
         freshrec.backtest("no such file", compare="imsr+magic")
+
+
+def test_trending_gets_its_best_half_life_and_is_the_dashboards_trending(sqlite_url):
+    """Simulated news: each item is read for a few hours, so a half-life of half a window is far too long."""
+    rng, count = np.random.default_rng(0), 8000
+    times = np.sort(rng.integers(35 * DAY, size=count))
+    items = times // (DAY // 8) + rng.integers(8, size=count)
+    log = pl.DataFrame(
+        {"user_id": rng.integers(400, size=count), "item_id": items, "timestamp": 2800 * 7 * DAY + times}
+    )
+    settings = TINY | {"queries": 1000, "exclude_seen": True}
+    result = freshrec.backtest(log, compare="no-model", last=2, **settings)
+    reported = next(one for one in result.contenders if one.name == "trending").quality["next_event"].recall
+    with freshrec.Freshrec(sqlite_url, ranker="signals", **settings) as rec:
+        scored = [one.metrics for one in rec.replay(log, last=2) if one.cutoff.end in {w.end for w in result.windows}]
+    shown = np.average(
+        [one["next_event_trending"] for one in scored], weights=[one["next_event_users"] for one in scored]
+    )
+    assert reported == pytest.approx(shown, rel=0.05)
+    assert reported > 0.55
+    for horizon in ("next_window", "next_event"):
+        assert f"{result.contenders[0].quality[horizon].recall:.4f}" in result.verdict
