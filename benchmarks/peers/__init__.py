@@ -21,18 +21,21 @@ def run_peer(split: TimeSplit, name: str) -> list[Predictions]:
     timelines, query_sets = split.timelines, split.query_sets
     queries = [query_set.queries for query_set in query_sets.values()]
     sizes = [len(one) for one in queries]
+    # A peer would take a return for a purchase, so it gets only the events of interest, and places among those.
+    liked = timelines.weight > 0
+    place = np.concatenate([[0], np.cumsum(liked)])
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "source.npz"), Path(folder, "lists.npz")
         np.savez(
             source,
-            user=timelines.owner,
-            item=timelines.item,
-            time=timelines.time,
+            user=timelines.owner[liked],
+            item=timelines.item[liked],
+            time=timelines.time[liked],
             length=split.plan.length,
             exclude_seen=split.baselines.exclude_seen,
             query_user=np.concatenate([one.user for one in queries]),
-            query_first=np.concatenate([one.stop - one.length for one in queries]),
-            query_stop=np.concatenate([one.stop for one in queries]),
+            query_first=place[np.concatenate([one.stop - one.length for one in queries])],
+            query_stop=place[np.concatenate([one.stop for one in queries])],
             query_start=np.repeat([split.windows[end].start for end, _ in query_sets], sizes),
         )
         run_script(name, source, target)

@@ -33,6 +33,7 @@ class Baselines:
         self.timelines, self.items, self.exclude_seen = timelines, items, exclude_seen
         liked = np.flatnonzero(timelines.weight > 0)
         self._by_time = liked[np.argsort(timelines.time[liked], kind="stable")]
+        self._liked_until = np.cumsum(timelines.weight > 0)
         self._times = timelines.time[self._by_time]
         self._counts: dict[float, tuple[int, Array]] = {}
         self._cosines: tuple[int, sparse.csr_array] | None = None
@@ -96,7 +97,8 @@ class Baselines:
 
     def neighbours(self, queries: Queries, moment: int, decay: float = 0.8) -> sparse.csr_array:
         row, positions = self._history(queries, _KNN_HISTORY)
-        weights = decay ** (queries.stop[row] - 1 - positions) * (self.timelines.weight[positions] > 0)
+        age = self._liked_until[queries.stop[row] - 1] - self._liked_until[positions]
+        weights = decay**age * (self.timelines.weight[positions] > 0)
         return self._matrix(weights.astype(np.float32), row, positions, len(queries)) @ self._cosine()
 
     def trending_neighbours(self, half_life: float, queries: Queries, moment: int) -> sparse.csr_array:
