@@ -102,7 +102,7 @@ def _converted(piece: Piece) -> Piece:
         piece["whole/repeats.counts"] = np.array([repeats, events]) * min(1.0, 20_000 / max(events, 1))
         piece["whole/repeats.common"] = np.array([repeats / max(events, 1) >= 0.05], np.uint8)
         piece |= {"whole/trend.strays": np.zeros((0, 3), np.int64), "whole/trend.stray_weights": np.zeros((0, 9))}
-        piece["whole/trend.crowd"] = np.zeros(1, np.float32)
+        piece["whole/trend.guards"] = np.array([0, 1e20], np.float32)  # Format 1 had neither.
     return {f"{_part(key)}/{key.replace('whole/weights.', 'whole/model.')}": array for key, array in piece.items()}
 
 

@@ -12,7 +12,7 @@ from freshrec.pipeline.settings.units import MINUTE
 HALF_LIVES = 10.0 * MINUTE * 4.0 ** np.arange(9)
 """From ten minutes to fifteen months. Which of them matter on a log is learned, not set."""
 POOL = 4096
-_CROWD = 2000
+_GUARDS = np.array([2000, 3], np.float32)  # The crowd and the slack of `shares`.
 _STRAYS_KEPT = 2 * MAX_STRAYS
 
 
@@ -42,7 +42,7 @@ class Trend:
             "trend.recent": np.zeros(0, np.int64),
             "trend.totals": np.zeros(len(HALF_LIVES)),
             "trend.evidence": np.ones(len(HALF_LIVES)),
-            "trend.crowd": np.array([_CROWD], np.float32),  # Stored, because the mixture is fitted with it.
+            "trend.guards": _GUARDS,  # Stored, because the mixture is fitted with them.
             "trend.pool": np.zeros(0, np.int64),
             "trend.pool_prior": np.zeros(0, np.float32),
             "trend.strays": np.zeros((0, 3), np.int64),  # The item, the event's time, and when it was counted.
@@ -154,11 +154,13 @@ class Trend:
         """[n, H]: each item's share of the people at each half-life.
 
         An item's first person counts as one of a crowd, however few were active. Otherwise the only user in a quiet
-        spell would decide what is trending.
+        spell would decide what is trending. And a share is at most what the count two half-lives shorter leaves
+        plausible, so that an old hit which no one wants any more does not live on its past.
         """
-        counts, totals = self.counts(items), self.totals()
+        counts, totals, (crowd, slack) = self.counts(items), self.totals(), self._whole["trend.guards"]
         first = np.minimum(counts, 1)
-        shares: Array = (counts - first) / totals + first / np.maximum(totals, self._whole["trend.crowd"])
+        shares: Array = (counts - first) / totals + first / np.maximum(totals, crowd)
+        np.minimum(shares[:, 2:], slack * (counts[:, :-2] + 1) / totals[:-2], out=shares[:, 2:])
         return shares
 
     def log_prior(self, items: Array) -> Array:
@@ -176,7 +178,7 @@ class Trend:
         evidence = earlier + weights.sum() / len(earlier)
         for _ in range(30):
             evidence = earlier + (weights / (shares @ evidence)) @ shares * evidence
-        self._whole |= {"trend.evidence": evidence, "trend.crowd": np.array([_CROWD], np.float32)}
+        self._whole |= {"trend.evidence": evidence, "trend.guards": _GUARDS}
         self.repool(np.zeros(0, np.int64))
 
     def totals(self) -> Array:
