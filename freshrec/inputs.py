@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import polars as pl
 
-from freshrec.pipeline.data.schemas import Parsed, ParsedTable
+from freshrec.pipeline.data.schemas import Parsed, ParsedTable, StoredColumns
 from freshrec.pipeline.errors import FreshrecError
-from freshrec.pipeline.ingestion.parser import parse_frame, parse_graph, parse_items, parse_records
-from freshrec.pipeline.ingestion.parser.catalogue import check_items
-from freshrec.pipeline.ingestion.parser.columns import ITEMS
+from freshrec.pipeline.ingestion.parser import parse_frame, parse_graph, parse_records
+from freshrec.pipeline.ingestion.parser.catalogue import check_item_chunks, check_items
+from freshrec.pipeline.ingestion.parser.columns import items_kind
+from freshrec.pipeline.ingestion.parser.frames import frame_rows, rows_at_once
 from freshrec.pipeline.ingestion.parser.records import record_rows
 from freshrec.pipeline.settings.reading import ReadingSettings
 from freshrec.producers import files
@@ -25,7 +27,19 @@ _ROWS_AT_ONCE = 200_000
 _ROWS_TO_COMMIT = 500_000
 _CHUNKS_TO_COMMIT = 5  # Wide rows keep all of their chunk's text in memory.
 _TYPES_COUNTED = 100
-_encoder = msgspec.json.Encoder(enc_hook=lambda value: value.item() if hasattr(value, "item") else str(value))
+
+
+def _encodable(value: Any) -> Any:
+    if isinstance(value, np.float32 | np.float16):
+        return float(str(value))  # 3.49, not 3.490000009536743.
+    if isinstance(value, np.datetime64):
+        return str(value)
+    if isinstance(value, pl.Series):
+        return value.to_list()
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+_encoder = msgspec.json.Encoder(enc_hook=_encodable)
 
 
 def event_chunks(
@@ -42,16 +56,24 @@ def event_chunks(
     return map(passed_on, chain.from_iterable([_events(source, settings) for source in sources]))
 
 
-def item_chunks(source: Input, settings: ReadingSettings) -> Iterator[ParsedTable]:
+def item_chunks(source: Input, settings: ReadingSettings, stored: StoredColumns) -> Iterator[ParsedTable]:
     if isinstance(source, str | PathLike):
-        return files.read_items(Path(source), settings)
+        return files.read_items(Path(source), settings, stored)
     if isinstance(source, Sequence):
-        return iter([item_table([_encoder.encode(record) for record in source], "record {}".format, settings)])
-    return iter([parse_items(_frame(source), settings, "table")])
+        return iter([item_table([_encoder.encode(record) for record in source], "record {}".format, settings, stored)])
+    frame, kind = _frame(source), items_kind(stored.attribute_keys)
+    size = rows_at_once(frame)
+    parts = (
+        frame_rows(frame.slice(at, size), kind, settings, "table", at + 1) for at in range(0, len(frame) or 1, size)
+    )
+    return check_item_chunks(parts, settings, stored.vector_length)
 
 
-def item_table(records: list[bytes], origin: Callable[[int], str], settings: ReadingSettings) -> ParsedTable:
-    return check_items(record_rows(records, origin, ITEMS, settings), settings)
+def item_table(
+    records: list[bytes], origin: Callable[[int], str], settings: ReadingSettings, stored: StoredColumns
+) -> ParsedTable:
+    rows = record_rows(records, origin, items_kind(stored.attribute_keys), settings)
+    return check_items(rows, settings, stored.vector_length)
 
 
 def graph_chunks(source: Input, settings: ReadingSettings) -> Iterator[ParsedTable]:

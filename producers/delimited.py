@@ -5,7 +5,7 @@ on which line a row began. So lines are split here, a block at a time, with vect
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ import polars as pl
 
 from freshrec.pipeline.data.ids import BLANKS
 from freshrec.pipeline.ingestion.parser import MAX_RECORD_BYTES
-from freshrec.pipeline.ingestion.parser.rows import MAX_RAW_CHARS, PROBLEM, RawRows
+from freshrec.pipeline.ingestion.parser.rows import MAX_RAW_CHARS, PROBLEM, OtherValues, RawRows
 from freshrec.producers import lines as text_lines
 
 # In order of preference, where two fit a file equally well.
@@ -34,6 +34,8 @@ class Table:
     columns: dict[str, int]
     header: list[str] | None
     header_text: str | None = None
+    others: dict[int, str] = field(default_factory=dict)
+    """The headers of the columns that are kept as attributes, by position."""
 
 
 def split_cells(separator: str) -> pl.Expr:
@@ -125,12 +127,15 @@ def _rows(records: pl.DataFrame, table: Table, name: str, rows_are_whole: bool) 
         .then(pl.lit(f"row has no {table.separator!r}"))
         .when(cells.list.slice(table.width).list.join("").str.strip_chars(BLANKS + '"') != "")
         .then(pl.lit(f"row has more than {table.width} cells; quote those that hold {table.separator!r}"))
-        .when(~pl.col("ended"), cells.list.len() <= max(table.columns.values()), pl.lit(rows_are_whole))
+        .when(
+            ~pl.col("ended"), cells.list.len() <= max([*table.columns.values(), *table.others]), pl.lit(rows_are_whole)
+        )
         .then(pl.lit("the file ends in the middle of this row"))
     )
     values = {field: cells.list.get(index, null_on_oob=True) for field, index in table.columns.items()}
     split = split_cells(table.separator) if has_quotes else _TEXT.str.split(table.separator)
-    fields = records.with_columns(cells=split).select(problem.alias(PROBLEM), **values)
+    parted = records.with_columns(cells=split)
+    fields = parted.select(problem.alias(PROBLEM), **values)
     if has_quotes:
         fields = fields.with_columns(unquote(pl.exclude(PROBLEM)).name.keep())
 
@@ -139,8 +144,23 @@ def _rows(records: pl.DataFrame, table: Table, name: str, rows_are_whole: bool) 
         return [f"{name}:{line}" for line in bad["line"]], bad["text"].str.slice(0, MAX_RAW_CHARS).to_list()
 
     def given() -> pl.DataFrame:
-        # An empty cell at the very end of a file may have been cut off.
-        count = split.list.len() - (~pl.col("ended") & _TEXT.str.ends_with(table.separator))
-        return records.select(**{field: count > index for field, index in table.columns.items()})
+        return records.select(**{field: _reached(split, table) > index for field, index in table.columns.items()})
 
-    return RawRows(fields, trace, given)
+    return RawRows(fields, trace, given, _other_values(parted, table, has_quotes) if table.others else None)
+
+
+def _reached(cells: pl.Expr, table: Table) -> pl.Expr:
+    """How many cells a row gives. An empty one at the very end of a file may have been cut off."""
+    return cells.list.len() - (~pl.col("ended") & _TEXT.str.ends_with(table.separator))
+
+
+def _other_values(parted: pl.DataFrame, table: Table, has_quotes: bool) -> OtherValues:
+    cells = pl.col("cells")
+    rows = parted.select(cells, reached=_reached(cells, table)).with_row_index("row")
+    values = pl.concat(
+        rows.select("row", "reached", header=pl.lit(header), text=cells.list.get(index, null_on_oob=True))
+        .filter(pl.col("reached") > index)
+        .drop("reached")
+        for index, header in table.others.items()
+    )
+    return OtherValues(values.with_columns(text=unquote(_TEXT)) if has_quotes else values, table.separator == ";")

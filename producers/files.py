@@ -11,11 +11,11 @@ from pathlib import Path
 import polars as pl
 
 from freshrec.pipeline.data.ids import trimmed
-from freshrec.pipeline.data.schemas import Parsed, ParsedTable
+from freshrec.pipeline.data.schemas import NO_COLUMNS, Parsed, ParsedTable, StoredColumns
 from freshrec.pipeline.errors import FreshrecError
-from freshrec.pipeline.ingestion.parser.catalogue import check_graph, check_items
+from freshrec.pipeline.ingestion.parser.catalogue import check_graph, check_item_chunks
 from freshrec.pipeline.ingestion.parser.checks import check_events
-from freshrec.pipeline.ingestion.parser.columns import EVENTS, GRAPH, ITEMS
+from freshrec.pipeline.ingestion.parser.columns import EVENTS, GRAPH, items_kind
 from freshrec.pipeline.ingestion.parser.rows import RawRows
 from freshrec.pipeline.ingestion.parser.times import DAY_AND_MONTH
 from freshrec.pipeline.settings.reading import DAY_FIRST, MONTH_FIRST, ReadingSettings
@@ -49,11 +49,13 @@ def read_events(path: str | Path, settings: ReadingSettings) -> Iterator[Parsed]
     return _events(open_source(Path(path), EVENTS, settings), path, settings)
 
 
-def read_items(path: str | Path, settings: ReadingSettings) -> Iterator[ParsedTable]:
-    """Each chunk has only those columns of ITEM_SCHEMA that its input had."""
-    source = open_source(Path(path), ITEMS, settings)
+def read_items(
+    path: str | Path, settings: ReadingSettings, stored: StoredColumns = NO_COLUMNS
+) -> Iterator[ParsedTable]:
+    """Each chunk has only those columns that its input had, with the attributes in one."""
+    source = open_source(Path(path), items_kind(stored.attribute_keys), settings)
     settings = settle_day_and_month(source, path, settings)
-    return (check_items(rows, settings) for rows in _chunks(source))
+    return check_item_chunks(_chunks(source), settings, stored.vector_length)
 
 
 def read_graph(path: str | Path, settings: ReadingSettings) -> Iterator[ParsedTable]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from freshrec.pipeline.ingestion.parser.attributes import other_columns
 from freshrec.pipeline.ingestion.parser.columns import (
     EVENTS,
     ColumnError,
@@ -75,7 +76,8 @@ def find_table(head: pl.DataFrame, kind: Kind, settings: ReadingSettings) -> Tab
         shown = ", ".join(f"{index}={cell[:40]!r}" for index, cell in enumerate(first.cells[:40], 1))
         raise ColumnError(f"{error}\nLine {first.number} is: {first.text[:300]}\nIts columns: {shown}") from None
     if has_header or _is_unknown_header(names, lines, columns["timestamp" if kind is EVENTS else kind.fields[0].name]):
-        return Table(first.separator, first.number + 1, len(names), columns, names, first.text)
+        others = other_columns(names, columns.values()) if kind.has_attributes else {}
+        return Table(first.separator, first.number + 1, len(names), columns, names, first.text, others)
     return Table(first.separator, first.number, len(names), columns, None)
 
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.ingestion.parser.columns import ColumnError, Kind, require_columns
-from freshrec.pipeline.ingestion.parser.frames import flatten, frame_rows
+from freshrec.pipeline.ingestion.parser.frames import flatten, frame_rows, rows_at_once
 from freshrec.pipeline.ingestion.parser.records import record_layouts, record_rows
 from freshrec.pipeline.ingestion.parser.rows import PROBLEM, RawRows
 from freshrec.pipeline.settings.reading import ReadingSettings
@@ -79,8 +79,8 @@ def _open_parquet(path: Path, kind: Kind, settings: ReadingSettings) -> InputFil
             raise FreshrecError(f"{path} is not a sound Parquet file ({error}). Export it again.") from None
 
     def chunks() -> Iterator[RawRows]:
-        offset = 0
-        while (frame := read(offset, PARQUET_CHUNK_ROWS)).height:
+        offset, count = 0, min(PARQUET_CHUNK_ROWS, rows_at_once(first)) if kind.has_attributes else PARQUET_CHUNK_ROWS
+        while (frame := read(offset, count)).height:
             yield frame_rows(frame, kind, settings, path.name, offset + 1)
             offset += frame.height
 

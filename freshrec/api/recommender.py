@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import batched
@@ -23,12 +24,19 @@ from freshrec.pipeline.training.status import Status, read_status
 lazy from freshrec.export import export
 lazy from freshrec.inputs import Input, event_chunks, graph_chunks, growing, item_chunks, read_ahead
 lazy from freshrec.pipeline.ingestion.ingest import Counts, ingest, ingest_all
-lazy from freshrec.pipeline.ingestion.loading import Loaded, load_table
+lazy from freshrec.pipeline.ingestion.loading import (
+    Loaded,
+    LoadedItems,
+    load_items,
+    load_replacing_vectors,
+    load_table,
+    stored_columns,
+)
 lazy from freshrec.pipeline.ingestion.windows import close_windows, flush_windows
 lazy from freshrec.pipeline.serving.interests import Interest
 lazy from freshrec.pipeline.serving.recommend import Item, Recommendation
 lazy from freshrec.pipeline.serving.view import View
-lazy from freshrec.pipeline.store.catalogue import upsert_graph, upsert_items
+lazy from freshrec.pipeline.store.catalogue import upsert_graph
 lazy from freshrec.pipeline.training.refresh import Refresher
 lazy from freshrec.pipeline.training.replay import Plan, plan_replay, replay
 lazy from freshrec.pipeline.training.scheduler import refresh_now, retrain
@@ -65,9 +73,16 @@ class Freshrec:
             return sum((ingest(self.store, chunk) for chunk in chunks), Counts())
         return ingest_all(self.store, track(read_ahead(growing(chunks)), "Ingesting"))
 
-    def items(self, source: Input) -> Loaded:
-        """Add to the catalogue, or update the columns that the source has. It takes effect at once."""
-        return load_table(self.store, item_chunks(source, self.settings), upsert_items)
+    def items(self, source: Input, *, replace_vectors: bool = False) -> LoadedItems:
+        """Add to the catalogue, or update the columns that the source has. It takes effect at once.
+
+        With `replace_vectors` the source's vectors, which may have a new length, take the place of all stored ones.
+        """
+        stored = stored_columns(self.store)
+        if replace_vectors:
+            chunks = item_chunks(source, self.settings, replace(stored, vector_length=None))
+            return load_replacing_vectors(self.store, chunks)
+        return load_items(self.store, item_chunks(source, self.settings, stored))
 
     def graph(self, source: Input) -> Loaded:
         """Add (head, relation, tail) triples to the knowledge graph. The next refresh reads them."""

@@ -1,6 +1,7 @@
 """Commands that take data in, or show what was taken in."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +19,7 @@ from freshrec.pipeline.settings.units import format_moment
 lazy from freshrec.inputs import event_chunks
 lazy from freshrec.pipeline.ingestion.ingest import Counts
 lazy from freshrec.pipeline.ingestion.interest import interest
-lazy from freshrec.pipeline.ingestion.loading import Loaded
+lazy from freshrec.pipeline.ingestion.loading import Loaded, LoadedItems
 lazy from freshrec.pipeline.store.versions import live_version
 lazy from freshrec.producers.files import describe
 lazy from freshrec.producers.publish import publish
@@ -53,10 +54,18 @@ def ingest(
 
 
 @command(PANEL, "columns", "time_format", "time_zone")
-def items(settings: Settings, file: Path, as_json: Json = False) -> None:
-    """Load or update the catalogue: title, categories, domain, hidden, available from and until."""
+def items(
+    settings: Settings,
+    file: Path,
+    replace_vectors: Annotated[
+        bool, typer.Option("--replace-vectors", help="Keep only this file's vectors, which may have a new length.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Load or update the catalogue. Every column is kept: title, categories, hidden, vector, and any attributes."""
     with freshrec.Freshrec(settings) as rec:
-        _report_table(rec, rec.items(file), "items", as_json)
+        loaded = rec.items(file, replace_vectors=replace_vectors)
+        _report_table(rec, loaded, "items", as_json, _kept_columns(loaded))
 
 
 @command(PANEL, "columns")
@@ -131,12 +140,22 @@ def report_rejects(rec: freshrec.Freshrec, rejected: int, kept: int) -> None:
             raise typer.Exit(1)
 
 
-def _report_table(rec: freshrec.Freshrec, loaded: Loaded, noun: str, as_json: bool) -> None:
+def _report_table(rec: freshrec.Freshrec, loaded: Loaded, noun: str, as_json: bool, more: Iterable[str] = ()) -> None:
     if as_json:
         show_json(loaded)
     else:
         show(f"{loaded.accepted:,} {noun} accepted ({loaded.changed:,} new or changed), {loaded.rejected:,} rejected.")
+        for line in more:
+            show(line)
     report_rejects(rec, loaded.rejected, loaded.accepted)
+
+
+def _kept_columns(loaded: LoadedItems) -> Iterator[str]:
+    if loaded.attributes:
+        yield "Attributes: " + ", ".join(f"{name} ({kind})" for name, kind in loaded.attributes.items())
+    if loaded.vector_length:
+        yield f"Vectors: {loaded.vector_length:,} numbers each"
+    yield from loaded.notes
 
 
 def _types(settings: InterestSettings, counts: dict[str, int]) -> str:

@@ -22,7 +22,8 @@ class Example:
 _ITEMS = [{"item_id": "stove-1", "score": 2.31, "reason": "trending"}]
 _LIST = {"user_id": "u1", "items": _ITEMS, "version": 9, "source": "personal"}
 _EVENT = {"user_id": "u1", "item_id": "tent-2", "timestamp": "2024-03-31T18:00:00Z", "event_type": "view"}
-_ITEM = {"item_id": "tent-2", "title": "Tent for two", "categories": ["Camping"], "hidden": False}
+_ITEM = {"item_id": "tent-2", "title": "Tent for two", "categories": ["Camping"], "hidden": False, "price": 89.5}
+_KEPT: dict[str, object] = {"attributes": {"price": "number"}, "vector_length": None, "notes": []}
 _INTEREST = {"number": 1, "new": False, "items": [{"item_id": "stove-1", "score": 0.82}]}
 
 EXAMPLES = frozendict(
@@ -38,7 +39,7 @@ EXAMPLES = frozendict(
         ),
         "/interests/{user_id}": Example("/interests/u1", {"user_id": "u1", "interests": [_INTEREST]}),
         "/events": Example("/events", {"accepted": 1, "duplicates": 0, "rejected": 0, "rejects": []}, [_EVENT]),
-        "/items": Example("/items", {"accepted": 1, "changed": 1, "rejected": 0, "rejects": []}, [_ITEM]),
+        "/items": Example("/items", {"accepted": 1, "changed": 1, "rejected": 0, **_KEPT, "rejects": []}, [_ITEM]),
         "/healthz": Example("/healthz", {"alive": True}),
         "/readyz": Example("/readyz", {"ready": True}),
         "/metrics": Example("/metrics", 'freshrec_healthy{check="learning"} 1.0'),

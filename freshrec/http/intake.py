@@ -14,11 +14,10 @@ from freshrec.http.replies import from_store, reply
 from freshrec.inputs import item_table
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.ingestion.ingest import ingest
-from freshrec.pipeline.ingestion.loading import load_table
+from freshrec.pipeline.ingestion.loading import load_items, stored_columns
 from freshrec.pipeline.ingestion.parser import parse_records
 from freshrec.pipeline.ingestion.parser.records import MAX_NESTING, is_too_deep
 from freshrec.pipeline.settings import Settings
-from freshrec.pipeline.store.catalogue import upsert_items
 from freshrec.pipeline.store.database import Store
 
 MAX_RECORDS = 10_000
@@ -44,10 +43,11 @@ _ITEM_FIELDS = frozendict(
     hidden=("boolean", "Keeps it out of every list."),
     available_from=("string", "It is in no list before this time."),
     available_until=("string", "It is in no list from this time on."),
+    vector=("array", "Your own embedding of the item. All of a store's vectors have one length."),
 )
 
-type Stored = tuple[dict[str, int], pl.DataFrame]
-"""The counts, and the rejects."""
+type Stored = tuple[dict[str, Any], pl.DataFrame]
+"""The summary, and the rejects."""
 
 
 def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine) -> None:
@@ -58,15 +58,16 @@ def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine) -
         return asdict(ingest(store, parsed)), parsed.rejects
 
     def store_items(body: bytes) -> Stored:
-        table = item_table(_records(body), lambda n: f"POST /items, record {n + 1}", item_settings)
-        return asdict(load_table(store, [table], upsert_items)), table.rejects
+        records, stored = _records(body), stored_columns(store)
+        table = item_table(records, lambda n: f"POST /items, record {n + 1}", item_settings, stored)
+        return asdict(load_items(store, [table])), table.rejects
 
-    async def report(counts: dict[str, int], rejects: pl.DataFrame) -> Response:
-        if counts["accepted"]:
+    async def report(summary: dict[str, Any], rejects: pl.DataFrame) -> Response:
+        if summary["accepted"]:
             await engine.catch_up()
         reasons = rejects.select("origin", "reason").head(_REASONS_SHOWN).to_dicts()
-        all_bad = counts["rejected"] == sum(counts.values())
-        return reply({**counts, "rejects": reasons}, 422 if all_bad else 200)
+        all_bad = not summary["accepted"] and not summary.get("duplicates")
+        return reply({**summary, "rejects": reasons}, 422 if all_bad else 200)
 
     @app.post("/events", tags=["Send"], openapi_extra=_takes("/events", _EVENT_FIELDS, required=3))
     async def post_events(request: Request) -> Response:
@@ -76,7 +77,10 @@ def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine) -
 
     @app.post("/items", tags=["Send"], openapi_extra=_takes("/items", _ITEM_FIELDS, required=1))
     async def post_items(request: Request) -> Response:
-        """Add to the catalogue, or update the fields that each record has. It takes effect at once."""
+        """Add to the catalogue, or update the fields that each record has. It takes effect at once.
+
+        Every other field is kept as an attribute: a number, text, flag, time or list. `null` clears one.
+        """
         body = await request.body()
         return await report(*await from_store(lambda: store_items(body)))
 
@@ -101,7 +105,8 @@ def _records(body: bytes) -> list[bytes]:
 def _takes(path: str, fields: Mapping[str, tuple[str, str]], required: int) -> dict[str, Any]:
     """The body in the OpenAPI document. The first `required` fields must be there."""
     properties = {
-        name: {"type": kind, "description": text} | ({"items": {"type": "string"}} if kind == "array" else {})
+        name: {"type": kind, "description": text}
+        | ({"items": {"type": "number" if name == "vector" else "string"}} if kind == "array" else {})
         for name, (kind, text) in fields.items()
     }
     record = {"type": "object", "properties": properties, "required": list(fields)[:required]}

@@ -1,6 +1,7 @@
 """Give every stored format a version, put each event's type into the timelines, and name the blend's features.
 
-Also add what tells how services and senders are doing, and when an exclusion was in force.
+Also add what tells how services and senders are doing, when an exclusion was in force, and items' attributes
+and vectors.
 """
 
 import sqlalchemy as sa
@@ -34,9 +35,25 @@ def upgrade() -> None:
         sa.Column("error", sa.Text()),
         sa.Column("settings", sa.JSON(), nullable=False),
     )
+    _add_attributes()
     _drop_holdouts()
     timelines.convert(checkpoints.convert(op.get_bind()))
     records.convert(op.get_bind())
+
+
+def _add_attributes() -> None:
+    op.add_column("items", sa.Column("attributes", sa.Text()))
+    op.add_column("items", sa.Column("vector", sa.LargeBinary()))
+    has_vector = sa.text("vector IS NOT NULL")
+    op.create_index("items_with_vectors", "items", ["item_id"], sqlite_where=has_vector, postgresql_where=has_vector)
+    by_bytes = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+    op.create_table(
+        "attributes",
+        sa.Column("key", by_bytes, primary_key=True),
+        sa.Column("name", by_bytes, nullable=False),
+        sa.Column("counts", sa.JSON(), nullable=False),
+        sa.Column("retyped", sa.BigInteger(), nullable=False),
+    )
 
 
 def _drop_holdouts() -> None:

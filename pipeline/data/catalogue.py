@@ -8,14 +8,18 @@ import numpy as np
 import polars as pl
 
 from freshrec.pipeline.data.arrays import Array, look_up
-from freshrec.pipeline.data.schemas import ITEM_SCHEMA
+from freshrec.pipeline.data.attributes import ATTRIBUTE_DTYPES, AttributeType
+from freshrec.pipeline.data.schemas import ITEM_SCHEMA, VECTOR
 
 _MASKS_KEPT = 64
 _MOST_PIECES = 64
 
 
 class Catalogue:
-    """What is known of items apart from their events. Predictions 0 stands for every item that is not listed."""
+    """What is known of items apart from their events. Entry 0 stands for every item that is not listed.
+
+    `items` has the standard columns, then the attributes by name, then `vector` if any item has one.
+    """
 
     def __init__(self, items: pl.DataFrame | None = None, revision: int = 0) -> None:
         self.items = pl.DataFrame(schema=ITEM_SCHEMA) if items is None else items
@@ -30,15 +34,26 @@ class Catalogue:
         entries[entries == 0] = size + 1 + np.arange(len(new))
         source = np.arange(size + len(new))
         source[entries - 1] = size + np.arange(len(changed))
-        other = Catalogue(_take(pl.concat([self.items, changed]), source), revision)
+        items = _take(_stacked(self.items, changed), source)
+        empty = [column.name for column in items if column.null_count() == len(items)]
+        other = Catalogue(items.drop(name for name in empty if name not in ITEM_SCHEMA), revision)
         other._entries = self._entries.copy() if new else self._entries
         other._entries.update(zip(new, count(size + 1)))
+        if other.items.schema != self.items.schema:
+            return other
         # Matching text is slow for a large catalogue, so only the changed rows are matched again.
+        changed = other.items[entries - 1] if changed.schema != other.items.schema else changed
         for key, (condition, mask) in list(self._matches.items()):
             mask = np.pad(mask, (0, len(new)))
             mask[entries] = _holds(changed, condition)
             other._matches[key] = condition, mask
         return other
+
+    @cached_property
+    def attributes(self) -> dict[str, AttributeType]:
+        """The type of each column but the standard ones and `vector`."""
+        types = {dtype: name for name, dtype in ATTRIBUTE_DTYPES.items()}
+        return {name: types[self.items.schema[name]] for name in _attribute_names(self.items)}
 
     def entries(self, ids: Sequence[str]) -> Array:
         return look_up(self._entries, ids)
@@ -115,6 +130,28 @@ def cached[Key, Value](cache: dict[Key, Value], key: Key, make: Callable[[], Val
         del cache[next(iter(cache))]
     cache[key] = value
     return value
+
+
+def _attribute_names(items: pl.DataFrame) -> list[str]:
+    return sorted(set(items.columns) - {*ITEM_SCHEMA, VECTOR})
+
+
+def _stacked(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+    """The rows of both, with the columns of both in the new rows' types."""
+    if old.schema == new.schema:
+        return pl.concat([old, new])
+    retyped = [name for name in _attribute_names(new) if old.schema.get(name, new.schema[name]) != new.schema[name]]
+    old = old.with_columns(_converted(old[name], new.schema[name]) for name in retyped)
+    both = pl.concat([old, new], how="diagonal")
+    return both.select(*ITEM_SCHEMA, *_attribute_names(both), *([VECTOR] if VECTOR in both else []))
+
+
+def _converted(values: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Anything can become text or a list. No more is needed: `read_items` gives a retyped attribute's items again."""
+    text = values.list.join("|") if values.dtype == pl.List else values.cast(pl.String)
+    if dtype == pl.List:
+        return text.str.split("|")
+    return text if dtype == pl.String else text.clear(len(text)).cast(dtype)
 
 
 def _take(frame: pl.DataFrame, rows: Array) -> pl.DataFrame:

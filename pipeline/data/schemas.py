@@ -28,6 +28,10 @@ ITEM_SCHEMA = pl.Schema(
     }
 )
 
+VECTOR = "vector"
+"""Names the column of the items' own embeddings, as lists of Float32."""
+ATTRIBUTES = "attributes"
+"""Names a column of parsed rows that lists the `key`, `name` and `cell` of each given attribute. A null cell clears."""
 GIVEN = "{} given"
 """Names a column that says which catalogue rows have a field. The others leave its stored value alone."""
 GRAPH_SCHEMA = pl.Schema(dict.fromkeys(("head", "relation", "tail"), pl.String()))
@@ -50,3 +54,19 @@ class ParsedTable:
 
     rows: pl.DataFrame
     rejects: pl.DataFrame
+
+    @property
+    def vector_length(self) -> int | None:
+        """The one length of these rows' vectors, if they have any."""
+        return self.rows.select(pl.col(VECTOR).list.len().max()).item() if VECTOR in self.rows else None
+
+
+@dataclass(frozen=True)
+class StoredColumns:
+    """What the parser needs to know of the catalogue that new rows will join."""
+
+    attribute_keys: frozenset[str] = frozenset()
+    vector_length: int | None = None
+
+
+NO_COLUMNS = StoredColumns()

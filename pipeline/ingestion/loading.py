@@ -1,15 +1,20 @@
 """Storing the catalogue and the graph."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import polars as pl
 from sqlalchemy import Connection
 
-from freshrec.pipeline.data.schemas import ParsedTable
+from freshrec.pipeline.data.attributes import AttributeType
+from freshrec.pipeline.data.schemas import ATTRIBUTES, VECTOR, ParsedTable, StoredColumns
+from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.settings.units import wall_clock
+from freshrec.pipeline.store.attributes import read_attributes
+from freshrec.pipeline.store.catalogue import upsert_items, write_items
 from freshrec.pipeline.store.database import Store
 from freshrec.pipeline.store.rejects import add_rejects
+from freshrec.pipeline.store.vectors import items_with_vectors, vector_length
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,16 @@ class Loaded:
     changed: int
     """Of the accepted rows, those that were new or different."""
     rejected: int
+
+
+@dataclass(frozen=True)
+class LoadedItems(Loaded):
+    attributes: dict[str, AttributeType]
+    """The attributes that the input had, with their types in the catalogue."""
+    vector_length: int | None
+    """Of the input's vectors, if it had any."""
+    notes: list[str]
+    """What the user may not expect, such as why a column of numbers is text."""
 
 
 def load_table(
@@ -30,3 +45,65 @@ def load_table(
             add_rejects(conn, chunk.rejects, wall_clock())
         accepted, rejected = accepted + len(chunk.rows), rejected + len(chunk.rejects)
     return Loaded(accepted, changed, rejected)
+
+
+def stored_columns(store: Store) -> StoredColumns:
+    with store.read() as conn:
+        return StoredColumns(frozenset(read_attributes(conn)), vector_length(conn))
+
+
+def load_items(store: Store, chunks: Iterable[ParsedTable]) -> LoadedItems:
+    """Commit each chunk as it comes."""
+    seen = _Seen()
+    return seen.summary(store, load_table(store, map(seen.add, chunks), upsert_items), [])
+
+
+def load_replacing_vectors(store: Store, chunks: Iterable[ParsedTable]) -> LoadedItems:
+    """Load items, and clear the vectors of all others. It is one transaction, so no reader sees two lengths."""
+    seen, given = _Seen(), [pl.DataFrame(schema={"item_id": pl.String})]
+    accepted = changed = rejected = 0
+    reason = ""
+    with store.write() as conn:
+        for chunk in map(seen.add, chunks):
+            changed += write_items(conn, chunk.rows)
+            add_rejects(conn, chunk.rejects, wall_clock())
+            accepted, rejected = accepted + len(chunk.rows), rejected + len(chunk.rejects)
+            if VECTOR in chunk.rows:
+                given.append(chunk.rows.filter(pl.col(VECTOR).is_not_null()).select("item_id"))
+            if len(chunk.rejects) and not reason:
+                reason = " ({}: {})".format(*chunk.rejects.select("origin", "reason").row(0))
+        if not seen.vector_length:
+            raise FreshrecError(
+                f"The input has no vector that can be stored{reason}, so nothing was changed. "
+                "Give a column called vector, or leave out --replace-vectors."
+            )
+        others = items_with_vectors(conn).join(pl.concat(given), "item_id", "anti")
+        cleared = write_items(conn, others.with_columns(pl.lit(None, pl.List(pl.Float32)).alias(VECTOR)))
+    notes = [f"Items that lost their vector, because the input has none for them: {cleared:,}."] if cleared else []
+    return seen.summary(store, Loaded(accepted, changed, rejected), notes)
+
+
+class _Seen:
+    """The attributes and vectors that a load has had so far."""
+
+    def __init__(self) -> None:
+        self.keys: set[str] = set()
+        self.vector_length: int | None = None
+
+    def add(self, chunk: ParsedTable) -> ParsedTable:
+        if ATTRIBUTES in chunk.rows:
+            self.keys.update(chunk.rows[ATTRIBUTES].explode().struct["key"].unique().drop_nulls())
+        self.vector_length = self.vector_length or chunk.vector_length
+        return chunk
+
+    def summary(self, store: Store, counts: Loaded, notes: list[str]) -> LoadedItems:
+        kept = []
+        if self.keys:
+            with store.read() as conn:
+                kept = [one for key, one in read_attributes(conn).items() if key in self.keys]
+        return LoadedItems(
+            **asdict(counts),
+            attributes={one.name: one.type for one in kept},
+            vector_length=self.vector_length,
+            notes=[*notes, *(one.note for one in kept if one.note)],
+        )

@@ -16,7 +16,7 @@ MONTH_FIRST = "month-first"
 
 COLUMN_KEYS = {
     "events": ("user", "item", "time", "type", "rating", "domain", "session"),
-    "items": ("item", "title", "categories", "domain", "hidden", "available_from", "available_until"),
+    "items": ("item", "title", "categories", "domain", "hidden", "available_from", "available_until", "vector"),
     "graph": ("head", "relation", "tail"),
     "lists": ("user", "item", "time", "rank", "score"),
 }

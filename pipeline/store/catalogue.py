@@ -5,10 +5,13 @@ import secrets
 import polars as pl
 from sqlalchemy import Connection, Table, select
 
-from freshrec.pipeline.data.schemas import GIVEN, ITEM_SCHEMA
+from freshrec.pipeline.data.schemas import ATTRIBUTES, GIVEN, ITEM_SCHEMA, VECTOR
+from freshrec.pipeline.errors import ConflictError
+from freshrec.pipeline.store.attributes import changed_after, merge_attributes, read_attributes, typed_columns
 from freshrec.pipeline.store.dialects import read_frame, upsert
 from freshrec.pipeline.store.ledger import STAMP_BYTES, STAMPS_KEPT, lock_ledger, read_ledger, update_ledger
 from freshrec.pipeline.store.schema import items, triples
+from freshrec.pipeline.store.vectors import from_bytes, to_bytes, vector_length
 
 _TRIPLE = triples.primary_key.columns.keys()
 _SEPARATOR = "\x1f"
@@ -20,10 +23,30 @@ def current_revision(conn: Connection) -> int:
 
 def upsert_items(conn: Connection, frame: pl.DataFrame) -> int:
     """Add or update items, in the columns that the frame has, and count those that changed."""
+    if VECTOR in frame.columns:
+        lock_ledger(conn)
+        stored = vector_length(conn)
+        if stored and (others := set(frame[VECTOR].list.len().drop_nulls().unique()) - {stored}):
+            raise ConflictError(
+                f"These vectors have {others.pop()} numbers, but another load has just stored vectors of {stored}. "
+                "Load vectors of one length."
+            )
+    return write_items(conn, frame)
+
+
+def write_items(conn: Connection, frame: pl.DataFrame) -> int:
+    """`upsert_items` for a caller that sees to it that the vectors have one length when it commits."""
+    if frame.is_empty():
+        return 0
+    if VECTOR in frame.columns:
+        frame = frame.with_columns(to_bytes(frame[VECTOR]))
+    if ATTRIBUTES in frame.columns:
+        cells = merge_attributes(conn, frame, lock_ledger(conn).revision + 1)
+        frame = frame.drop(ATTRIBUTES).join(cells, "item_id", maintain_order="left")
     if "categories" in frame.columns:
         names = pl.col("categories").list.eval(pl.element().str.replace_all(_SEPARATOR, " "))
         frame = frame.with_columns(names.list.join(_SEPARATOR).replace("", None))
-    flags = {name: GIVEN.format(name) for name in ITEM_SCHEMA if GIVEN.format(name) in frame.columns}
+    flags = {name: GIVEN.format(name) for name in frame.columns if GIVEN.format(name) in frame.columns}
     if not flags:
         return _revise(conn, items, frame)
     # Each field of an item takes the last value that was given. Items with the same fields are written together.
@@ -56,11 +79,21 @@ def _revise(conn: Connection, table: Table, frame: pl.DataFrame) -> int:
 
 
 def read_items(conn: Connection, after_revision: int = 0) -> pl.DataFrame:
-    """The items changed since, by id, with every column. `categories` and `hidden` are never null."""
-    query = select(*(items.c[name] for name in ITEM_SCHEMA)).where(items.c.revision > after_revision)
-    frame = read_frame(conn, query, {**ITEM_SCHEMA, "categories": pl.String})
+    """The items changed since, by id. If an attribute's type has changed since, so have all the items that have it.
+
+    The standard columns are followed by every attribute of the store, by name, and by `vector` if any item has one.
+    `categories` and `hidden` are never null.
+    """
+    known, length = read_attributes(conn), vector_length(conn)
+    schema = {**ITEM_SCHEMA, "categories": pl.String()}
+    schema |= ({ATTRIBUTES: pl.String()} if known else {}) | ({VECTOR: pl.Binary()} if length else {})
+    changed = changed_after(conn, after_revision) if known else items.c.revision > after_revision
+    stored = read_frame(conn, select(*(items.c[name] for name in schema)).where(changed), schema).sort("item_id")
     categories = pl.col("categories").str.split(_SEPARATOR).fill_null([])
-    return frame.with_columns(categories, pl.col("hidden").fill_null(False)).sort("item_id")
+    frame = stored.select(ITEM_SCHEMA.names()).with_columns(categories, pl.col("hidden").fill_null(False))
+    if known:
+        frame = frame.hstack(typed_columns(stored[ATTRIBUTES], known))
+    return frame.with_columns(from_bytes(stored[VECTOR], length)) if length else frame
 
 
 def read_graph(conn: Connection, after_revision: int = 0) -> pl.DataFrame:

@@ -1,6 +1,6 @@
 """Every table. Times are whole microseconds since the Unix epoch."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, Table, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, Table, Text, text
 
 from freshrec.pipeline.store.version_tables import metadata as metadata
 
@@ -10,6 +10,7 @@ REVISION_TABLE = "schema_revision"
 
 # Ids are opaque, and comparing bytes is much cheaper than comparing by a locale's rules.
 _Id = Text().with_variant(Text(collation="C"), "postgresql")
+_HAS_VECTOR = text("vector IS NOT NULL")
 
 # One row. Whoever changes events, tasks or the catalogue locks it first, so numbers commit in order.
 ledger = Table(
@@ -127,7 +128,20 @@ items = Table(
     Column("available_from", BigInteger),
     Column("available_until", BigInteger),
     Column("revision", BigInteger, nullable=False),
+    Column("attributes", Text),
+    Column("vector", LargeBinary),
     Index("items_by_revision", "revision"),
+    Index("items_with_vectors", "item_id", sqlite_where=_HAS_VECTOR, postgresql_where=_HAS_VECTOR),
+)
+
+# A row for each attribute that some item has. `retyped` is the revision at which its type last changed.
+attributes = Table(
+    "attributes",
+    metadata,
+    Column("key", _Id, primary_key=True),
+    Column("name", _Id, nullable=False),
+    Column("counts", JSON, nullable=False),
+    Column("retyped", BigInteger, nullable=False),
 )
 
 triples = Table(

@@ -207,7 +207,7 @@ def test_bad_rows_are_named_by_line_and_good_ones_kept(write, monkeypatch, block
 @given(st.lists(st.text('a,;"\n ', max_size=8), min_size=1, max_size=6), st.sampled_from(",;\t"), st.integers(20, 80))
 def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, notes, separator, block_chars):
     text = io.StringIO()
-    table = [["note", "item_id", "title"], *([note, n, f"<{note}>"] for n, note in enumerate(notes))]
+    table = [["", "item_id", "title"], *([note, n, f"<{note}>"] for n, note in enumerate(notes))]
     csv.writer(text, delimiter=separator).writerows(table)
     path = tmp_path_factory.mktemp("csv") / "items.csv"
     path.write_bytes(text.getvalue().encode())

@@ -51,7 +51,7 @@ def parse_frame(frame: pl.DataFrame, settings: ReadingSettings, source: str) -> 
 
 
 def parse_items(frame: pl.DataFrame, settings: ReadingSettings, source: str) -> ParsedTable:
-    """Read catalogue rows. The result has only those columns of ITEM_SCHEMA that the input had."""
+    """Read catalogue rows. The result has only those columns that the input had, with the attributes in one."""
     return check_items(frame_rows(frame, ITEMS, settings, source), settings)
 
 

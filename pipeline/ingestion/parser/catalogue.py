@@ -1,11 +1,15 @@
 """The rules for catalogue rows and graph edges."""
 
+from collections.abc import Iterable, Iterator
+
 import polars as pl
 
 from freshrec.pipeline.data.ids import BLANKS, MAX_ID_BYTES, id_problem, id_text, label_problem, trimmed, unless_missing
-from freshrec.pipeline.data.schemas import GIVEN, GRAPH_SCHEMA, ITEM_SCHEMA, ParsedTable
-from freshrec.pipeline.ingestion.parser.rows import RawRows, set_aside
+from freshrec.pipeline.data.schemas import ATTRIBUTES, GIVEN, GRAPH_SCHEMA, ITEM_SCHEMA, VECTOR, ParsedTable
+from freshrec.pipeline.ingestion.parser.attributes import check_attributes
+from freshrec.pipeline.ingestion.parser.rows import PROBLEM, RawRows, set_aside
 from freshrec.pipeline.ingestion.parser.times import read_times, unreadable_time
+from freshrec.pipeline.ingestion.parser.vectors import read_vectors, vector_problems
 from freshrec.pipeline.settings.reading import ReadingSettings
 
 MAX_TITLE_CHARS = 1000
@@ -17,7 +21,17 @@ _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True) | dict.fromk
 )
 
 
-def check_items(rows: RawRows, settings: ReadingSettings) -> ParsedTable:
+def check_item_chunks(
+    chunks: Iterable[RawRows], settings: ReadingSettings, vector_length: int | None
+) -> Iterator[ParsedTable]:
+    """If there is no length of vectors yet, the first chunk that has some sets it for the others."""
+    for rows in chunks:
+        table = check_items(rows, settings, vector_length)
+        vector_length = vector_length or table.vector_length
+        yield table
+
+
+def check_items(rows: RawRows, settings: ReadingSettings, vector_length: int | None = None) -> ParsedTable:
     fields = rows.fields
     values: dict[str, pl.Expr] = {"item_id": id_text("item_id", fields.schema["item_id"])}
     faults = [id_problem("item_id")]
@@ -45,8 +59,16 @@ def check_items(rows: RawRows, settings: ReadingSettings) -> ParsedTable:
             # A number that lands in 1970 or 1971 is a day count or a date such as 20240131. Zero is "always".
             unread = pl.col(bound).is_null() | pl.col(bound).is_between(1, 10**14)
             faults.append(pl.when(text.is_not_null(), unread).then(unreadable_time(bound, text)))
+    if VECTOR in fields:
+        vectors = read_vectors(fields[VECTOR])
+        values[VECTOR] = pl.lit(vectors)
+        faults.append(pl.lit(vector_problems(vectors, vector_length)))
+    if rows.others:
+        attributes = check_attributes(rows.others, len(fields), settings)
+        values[ATTRIBUTES] = pl.lit(attributes[ATTRIBUTES])
+        faults.append(pl.lit(attributes[PROBLEM]))
     table = fields.with_columns(**values)
-    clean = table.select(name for name in ITEM_SCHEMA if name in values)
+    clean = table.select(name for name in (*ITEM_SCHEMA, VECTOR, ATTRIBUTES) if name in values)
     clean = clean.with_columns(
         rows_with.alias(GIVEN.format(rows_with.name))
         for rows_with in rows.given().iter_columns()

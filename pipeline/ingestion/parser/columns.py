@@ -1,8 +1,8 @@
 """Which column holds which field: by the `columns` setting, else by its usual names."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
 
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.settings.reading import COLUMN_KEYS, ReadingSettings, parse_row_filter
@@ -27,6 +27,8 @@ class Field:
 class Kind:
     name: str
     fields: tuple[Field, ...]
+    has_attributes: bool = False
+    """Whether the columns that hold no field are kept."""
 
 
 _ITEM_NAMES = "itemid productid movieid articleid clickarticleid trackid songid videoid bookid contentid newsid"
@@ -69,7 +71,9 @@ ITEMS = Kind(
         Field("hidden", "hidden", "hidden ishidden"),
         Field("available_from", "available_from", "availablefrom"),
         Field("available_until", "available_until", "availableuntil availableto", "expiresat"),
+        Field("vector", "vector", "vector", "embedding"),
     ),
+    has_attributes=True,
 )
 
 GRAPH = Kind(
@@ -80,6 +84,16 @@ GRAPH = Kind(
         Field("tail", "tail", "tail tailid object", "target", required=True),
     ),
 )
+
+
+def items_kind(attribute_keys: Set[str]) -> Kind:
+    """ITEMS, without the vague names that are attributes already: an update of `tags` must not replace categories."""
+
+    def narrowed(field: Field) -> Field:
+        vague = [name for name in field.vague.split() if field.required or name not in attribute_keys]
+        return replace(field, vague=" ".join(vague))
+
+    return replace(ITEMS, fields=tuple(map(narrowed, ITEMS.fields))) if attribute_keys else ITEMS
 
 
 def plain_name(name: str) -> str:

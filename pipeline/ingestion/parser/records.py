@@ -1,18 +1,22 @@
 """RawRows from JSON records. No record can raise, or change how another one is read."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import accumulate, repeat
+from itertools import accumulate, chain, repeat
 from typing import Any
 
 import msgspec
+import numpy as np
 import polars as pl
 
+from freshrec.pipeline.data.schemas import VECTOR
 from freshrec.pipeline.ingestion.parser.catalogue import CATEGORY_SEPARATOR
 from freshrec.pipeline.ingestion.parser.columns import ColumnError, Kind, filter_columns, find_columns, given_columns
-from freshrec.pipeline.ingestion.parser.rows import MAX_RAW_CHARS, PROBLEM, RawRows
+from freshrec.pipeline.ingestion.parser.other_keys import other_keys
+from freshrec.pipeline.ingestion.parser.rows import MAX_RAW_CHARS, PROBLEM, OtherValues, RawRows
 from freshrec.pipeline.settings.reading import ReadingSettings
 
 MAX_RECORD_BYTES = 256 * 1024
@@ -52,7 +56,8 @@ def record_rows(
         each = [fields[layout] for layout in layouts] if len(distinct) > 1 else []
         return pl.DataFrame({field: [field in own for own in each] for field in set().union(*each)})
 
-    return RawRows(pl.DataFrame(columns), trace, given)
+    others = _other_values(values, records, layouts, problems) if kind.has_attributes else None
+    return RawRows(pl.DataFrame(columns), trace, given, others)
 
 
 def record_layouts(values: Sequence[bytes], kind: Kind, settings: ReadingSettings) -> list[Layout]:
@@ -124,6 +129,21 @@ def _layout(
         return str(error)
 
 
+def _other_values(
+    values: Sequence[Any], records: list[Record], layouts: list[Layout], problems: dict[int, str]
+) -> OtherValues | None:
+    used = {layout: list({key for _, key in layout}) for layout in set(layouts)}
+    each = list(map(used.__getitem__, layouts)) * (len(records) if len(layouts) == 1 else 1)
+    if sum(map(len, records)) == sum(map(len, each)):
+        return None
+    sound = list(map(bytes.removeprefix, values, repeat(BOM_UTF8)))
+    for index in problems:
+        sound[index] = b"{}"
+    rows = np.repeat(np.arange(len(each), dtype=np.uint32), list(map(len, each)))
+    headers = pl.Series(list(chain.from_iterable(each)), dtype=pl.String)
+    return other_keys(sound, pl.DataFrame({"row": rows, "header": headers}))
+
+
 def _lift(records: list[Record], path: str) -> None:
     """Copy a nested value to the top, under its dotted path."""
     found: list[Any] = records
@@ -150,6 +170,8 @@ def _text(field: str, value: Any, index: int, problems: dict[int, str]) -> str |
         return str(value).lower()
     if field == "categories" and type(value) is list and all(type(name) in (str, int) for name in value):
         return CATEGORY_SEPARATOR.join(map(str, value))
+    if field == VECTOR:
+        return f"[{','.join(map(str, value))}]" if type(value) is list else str(value)
     reason = f"{field} is neither text nor a number"
     # The least, so that the reason does not depend on the order in which fields are read.
     problems[index] = min(problems.get(index, reason), reason)

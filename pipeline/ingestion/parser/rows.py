@@ -15,6 +15,16 @@ _NO_REJECTS = pl.DataFrame(schema=REJECT_SCHEMA)
 
 
 @dataclass(frozen=True)
+class OtherValues:
+    """The values that hold no field, for the kinds of input that keep them."""
+
+    values: pl.DataFrame
+    """The `row`, `header` and `text` of each one that is given. An array is JSON text."""
+    decimal_comma: bool = False
+    """Whether 1,234 is a fraction."""
+
+
+@dataclass(frozen=True)
 class RawRows:
     fields: pl.DataFrame
     """Unchecked values under their fields' names, and PROBLEM where the source itself found one."""
@@ -22,6 +32,7 @@ class RawRows:
     """The origins and raw texts of these rows. Called for rejects only, so good rows cost nothing."""
     given: Callable[[], pl.DataFrame] = pl.DataFrame
     """For fields that a row may lack altogether, which rows have them. An empty cell is given."""
+    others: OtherValues | None = None
 
 
 def set_aside(rows: RawRows, clean: pl.DataFrame, reasons: pl.Series) -> tuple[pl.DataFrame, pl.DataFrame]:

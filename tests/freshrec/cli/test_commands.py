@@ -153,3 +153,15 @@ def test_text_in_any_script_is_printed_under_an_ascii_locale(tmp_path):
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     output = subprocess.check_output([sys.executable, "-m", "freshrec", "ingest", "--dry-run", log], env=ascii_only)
     assert "Поси (1)" in output.decode()
+
+
+def test_items_says_which_attributes_and_vectors_it_kept(freshrec, tmp_path):
+    path = write(tmp_path / "items.csv", "id,Brand,price,vector\na,Acme,2,1|2\nb,Acme,3,\nc,,ask,\n")
+    assert freshrec("items", path)[1].splitlines()[1:] == [
+        "Attributes: brand (text), price (text)",
+        "Vectors: 2 numbers each",
+        "price is text, because 1 of its 3 values is not a number.",
+    ]
+    write(path, "id,vector\na,1|2|3\n")
+    assert freshrec("items", path)[0] == 1
+    assert json.loads(freshrec("items", path, "--replace-vectors", "--json")[1])["vector_length"] == 3

@@ -91,6 +91,16 @@ def test_hiding_an_item_needs_no_refresh_and_erases_no_other_field(client, rec):
     assert rec.titles([first, second]) == [*title, "Renamed"]
 
 
+def test_posted_attributes_are_kept_with_their_types_and_lists_are_still_served(client):
+    first = ids(client.get("/recommend/u2?k=1"))[0]
+    reply = client.post("/items", json={"item_id": first, "Price": 3.5, "sizes": ["S"], "vector": [1, 2]}).json()
+    assert (reply["attributes"], reply["vector_length"]) == ({"price": "number", "sizes": "list"}, 2)
+    assert ids(client.get("/recommend/u2?k=1")) == [first]
+    refused = client.post("/items", json={"item_id": first, "vector": [1, 2, 3]})
+    assert refused.status_code == 422
+    assert "has 3 numbers, but the catalogue's have 2" in refused.json()["rejects"][0]["reason"]
+
+
 def test_concurrent_requests_share_rankings_and_each_gets_its_own_answer(client):
     asked = [f"/recommend/u{n % 50}?k={3 + n % 2}" for n in range(200)]
     calls = metric(client, "freshrec_rankings_total")

@@ -1,0 +1,142 @@
+"""The form of each value of an attribute. Each is read by itself, from its text, whatever source it came from."""
+
+import polars as pl
+
+from freshrec.pipeline.data.attributes import ELEMENT_SEPARATOR, Form
+from freshrec.pipeline.data.ids import BLANKS, MISSING
+from freshrec.pipeline.ingestion.parser.times import DAY_AND_MONTH, read_times
+from freshrec.pipeline.settings.reading import DAY_FIRST, MONTH_FIRST, ReadingSettings
+
+_TEXT = pl.col("text")
+# JSON and Python's records have no infinity, so no source keeps it.
+_NO_VALUE = [*MISSING, "inf", "-inf", "[]", "{}"]
+_UNSTORABLE = r"[\x00\x1e\x1f]"
+_FLAGS = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(("false", "f", "no", "n"), "0")
+_PROSE = r"[^|]{101}"
+
+# A float would lose a leading zero, a plus sign, and the end of a whole number with over 15 digits.
+_WHOLE = "(?:0|[1-9][0-9]*)"
+_PLAIN = rf"^-?(?:0|[1-9][0-9]{{0,14}}|(?:{_WHOLE}?\.[0-9]+|{_WHOLE}[eE][+-]?[0-9]+|[0-9]\.[0-9]+[eE][+-]?[0-9]+))$"
+_GROUPED_BY_COMMAS = r"^-?[1-9][0-9]{0,2}(?:(?:,[0-9]{3}){2,4}|(?:,[0-9]{3})+\.[0-9]+)$"
+_DECIMAL_COMMA = rf"^-?(?:{_WHOLE}|[1-9][0-9]{{0,2}}(?:[. \u00a0\u202f][0-9]{{3}})+),[0-9]+$"
+_COMMA_EITHER_WAY = r"^-?[1-9][0-9]{0,2},[0-9]{3}$"
+
+_DIGITS_ONLY = r"^[+-]?[0-9]*[.,]?[0-9]*(?:[eE][+-]?[0-9]+)?$"
+_LIKE_A_DATE = r"^(?:[A-Za-z]{3,9},? +){0,2}[0-9]{1,8}[-./ ,T].{4,50}$"
+
+# An element of an array, as JSON or Python writes it.
+_ELEMENT = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|-?[0-9][0-9.eE+-]*|true|false|null|True|False|None"""
+_ARRAY = rf"^\[\s*(?:(?:{_ELEMENT})\s*(?:,\s*(?:{_ELEMENT})\s*)*)?\]$"
+
+
+def read_cells(texts: pl.Series, decimal_comma: bool, settings: ReadingSettings) -> pl.Series:
+    """The cell for each text, as `data/attributes.py` describes it, or null where there is no value.
+
+    `decimal_comma` says that the source writes 1.234 as 1,234.
+    """
+    # Most values repeat, so each distinct one is read once.
+    distinct = texts.unique().drop_nulls()
+    text = distinct.str.strip_chars(BLANKS).str.replace_all(_UNSTORABLE, " ").alias("text")
+    cells = pl.repeat(None, len(text), dtype=pl.String, eager=True)
+    unread = text.to_frame().with_row_index("place").filter(~_TEXT.is_in(_NO_VALUE))
+    # Each reader sees only what the earlier ones left.
+    for reader in (
+        lambda texts: _numbers(texts, decimal_comma),
+        _flags,
+        lambda texts: _times(texts, settings),
+        _arrays,
+        _words,
+    ):
+        if unread.is_empty():
+            break
+        found = reader(unread["text"])
+        cells.scatter(unread["place"], found)
+        unread = unread.filter(found.is_null())
+    cells = cells.replace(f"{Form.ARRAY}:", None)
+    read = pl.DataFrame({"text": distinct, "cell": cells})
+    return texts.to_frame("text").join(read, "text", "left", maintain_order="left")["cell"]
+
+
+def json_text(value: pl.Expr) -> pl.Expr:
+    """What a JSON string says, or null if it is broken."""
+    escaped = value.str.contains("\\", literal=True)
+    plain = pl.when(~escaped).then(value.str.strip_prefix('"').str.strip_suffix('"'))
+    return pl.coalesce(plain, pl.when(escaped).then(value).str.json_path_match("$"))
+
+
+def _cell(form: Form | pl.Expr, reading: pl.Expr | None = None, text: pl.Expr = _TEXT) -> pl.Expr:
+    letter = pl.lit(form.value) if isinstance(form, Form) else form
+    return pl.concat_str(letter, pl.lit("") if reading is None else reading, pl.lit(":"), text)
+
+
+def _numbers(texts: pl.Series, decimal_comma: bool) -> pl.Series:
+    with_comma = pl.when(_TEXT.str.contains(",", literal=True)).then(_TEXT)
+    is_clear = pl.lit(decimal_comma) | ~with_comma.str.contains(_COMMA_EITHER_WAY)
+    plain = (
+        pl.when(_TEXT.str.contains(_PLAIN))
+        .then(_TEXT)
+        .when(with_comma.str.contains(_GROUPED_BY_COMMAS))
+        .then(with_comma.str.replace_all(",", "", literal=True))
+        .when(with_comma.str.contains(_DECIMAL_COMMA), is_clear)
+        .then(with_comma.str.replace_all("[^-0-9,]", "").str.replace(",", ".", literal=True))
+    )
+    number = pl.col("plain").cast(pl.Float64, strict=False)
+    form = pl.when((number == 0) | (number == 1)).then(pl.lit(Form.BIT.value)).otherwise(pl.lit(Form.NUMBER.value))
+    reading = pl.when(pl.col("plain") != _TEXT).then("plain").otherwise(pl.lit(""))
+    cell = pl.when(number.is_finite()).then(_cell(form, reading))
+    return texts.to_frame().with_columns(plain=plain).select(cell).to_series()
+
+
+def _flags(texts: pl.Series) -> pl.Series:
+    short = pl.when(_TEXT.str.len_bytes() <= len("false")).then(_TEXT)
+    truth = short.str.to_lowercase().replace_strict(_FLAGS, default=None, return_dtype=pl.String)
+    return texts.to_frame().select(_cell(Form.FLAG, truth)).to_series()
+
+
+def _times(texts: pl.Series, settings: ReadingSettings) -> pl.Series:
+    # Digits alone are a number or a code, not a Unix time. Trying every spelling on all other text would be slow.
+    likely = _TEXT.str.contains("[0-9]" if "%" in (settings.time_format or "") else _LIKE_A_DATE)
+    dates = texts.to_frame().select(pl.when(likely, ~_TEXT.str.contains(_DIGITS_ONLY)).then(_TEXT)).to_series()
+    if dates.null_count() == len(dates):
+        return dates
+    times = read_times(dates, settings)
+    open_order = dates.set(times.is_not_null() | ~dates.str.contains(DAY_AND_MONTH).fill_null(False), None)
+    orders = {
+        order: read_times(open_order, settings.model_copy(update={"time_format": order}))
+        for order in (DAY_FIRST, MONTH_FIRST)
+    }
+    time, day, month = pl.col("time"), pl.col(DAY_FIRST), pl.col(MONTH_FIRST)
+    cell = pl.coalesce(
+        _cell(Form.TIME, time),
+        _cell(Form.TIME, pl.when(day == month).then(day)),
+        _cell(Form.EITHER_FIRST, pl.concat_str(day, month, separator="/")),
+        _cell(Form.DAY_FIRST, day),
+        _cell(Form.MONTH_FIRST, month),
+    )
+    return pl.DataFrame({"text": texts, "time": times, **orders}).select(cell).to_series()
+
+
+def _arrays(texts: pl.Series) -> pl.Series:
+    token = pl.element()
+    python_text = token.str.strip_prefix("'").str.strip_suffix("'").str.replace_all(r"\\([\\'])", "${1}")
+    element = (
+        pl.when(token.str.starts_with('"'))
+        .then(json_text(token).fill_null(token))
+        .when(~token.is_in(["null", "None"]))
+        .then(python_text)
+    )
+    tidy = element.str.replace_all(_UNSTORABLE, " ").str.strip_chars(BLANKS).replace("", None)
+    elements = pl.when(_TEXT.str.contains(_ARRAY)).then(_TEXT).str.extract_all(_ELEMENT).list.eval(tidy)
+    joined = elements.list.drop_nulls().list.join(ELEMENT_SEPARATOR)
+    return texts.to_frame().select(_cell(Form.ARRAY, text=joined)).to_series()
+
+
+def _words(texts: pl.Series) -> pl.Series:
+    form = (
+        pl.when(_TEXT.str.contains(" ", literal=True), _TEXT.str.contains(_PROSE))
+        .then(pl.lit(Form.PROSE.value))
+        .when(_TEXT.str.contains("|", literal=True), ~_TEXT.str.contains(r"^[|\s]+$|^\[\s*[\[{]"))
+        .then(pl.lit(Form.BARS.value))
+        .otherwise(pl.lit(Form.TEXT.value))
+    )
+    return texts.to_frame().select(_cell(form)).to_series()
