@@ -163,4 +163,4 @@ def _other_values(parted: pl.DataFrame, table: Table, has_quotes: bool) -> Other
         .drop("reached")
         for index, header in table.others.items()
     )
-    return OtherValues(values.with_columns(text=unquote(_TEXT)) if has_quotes else values, table.separator == ";")
+    return OtherValues(values.with_columns(text=unquote(_TEXT)) if has_quotes else values, table.separator)

@@ -33,6 +33,7 @@ class Form(StrEnum):
 
     NUMBER = "n"
     BIT = "b"  # 0 or 1: a number among numbers, and a flag among flags.
+    UNCLEAR_NUMBER = "u"  # 1,234, where nothing shows whether it is a fraction. It counts as text.
     FLAG = "f"
     TIME = "t"
     DAY_FIRST = "d"  # 25/12/2024
@@ -103,6 +104,11 @@ class Attribute:
             return (
                 f"{self.name} is text, because its dates do not settle whether the day or the month comes first. "
                 "Load them again with --time-format day-first or month-first."
+            )
+        if set(self.counts) <= {*_NUMBERS, Form.UNCLEAR_NUMBER}:
+            return (
+                f"{self.name} is text, because a value such as 1,234 or 1.234 could be a fraction or over a thousand. "
+                "Write it with no mark between thousands, or a fraction with a fourth decimal."
             )
         total = sum(self.counts.values())
         for noun, forms in (("a number", _NUMBERS), ("a flag", _FLAGS), ("a time", _TIMES)):

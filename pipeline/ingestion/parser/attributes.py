@@ -51,10 +51,12 @@ def check_attributes(others: OtherValues, height: int, settings: ReadingSettings
         twice = values.filter(pl.len().over("row", "key") > 1)
         faults = pl.concat([faults, twice.select("row", (name + " is given under two names").alias(PROBLEM))])
 
-    values = values.with_columns(cell=read_cells(values["text"], others.decimal_comma, settings))
+    values = values.with_columns(cell=read_cells(values["text"], others.separator, settings))
     if codes := names.filter(pl.col("key").str.contains(_CODE_KEYS))["key"].to_list():
         # A postcode or a barcode is text even where no leading zero shows it.
-        digits = pl.when(pl.col("key").is_in(codes)).then(cell).str.extract(rf"^{Form.NUMBER}:([0-9]{{3,}})(?:\.0)?$")
+        digits = (
+            pl.when(pl.col("key").is_in(codes)).then(cell).str.extract(rf"^{Form.NUMBER}[0-9]*:([0-9 ]{{3,}})(?:\.0)?$")
+        )
         values = values.with_columns(cell=pl.coalesce(f"{Form.TEXT}:" + digits, cell))
     given = values.group_by("row").agg(pl.struct("key", "name", "cell").alias(ATTRIBUTES))
     rows = pl.select(row=pl.int_range(height, dtype=pl.UInt32))

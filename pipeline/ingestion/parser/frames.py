@@ -14,12 +14,15 @@ from freshrec.pipeline.ingestion.parser.rows import OtherValues, RawRows
 from freshrec.pipeline.settings.reading import ReadingSettings
 
 _CELLS_AT_ONCE = 2_000_000
+_CELLS_A_VECTOR = 100  # A vector takes about as much memory as this many other values.
 _NAMES_SHOWN = 100
 
 
 def rows_at_once(frame: pl.DataFrame) -> int:
     """How many rows of a catalogue this wide to parse together."""
-    return max(1, _CELLS_AT_ONCE // max(1, flatten(frame.clear()).width))
+    dtypes = flatten(frame.clear()).dtypes
+    vectors = sum(isinstance(dtype, pl.List | pl.Array) and dtype.inner.is_float() for dtype in dtypes)
+    return max(1, _CELLS_AT_ONCE // max(1, len(dtypes) + _CELLS_A_VECTOR * vectors))
 
 
 def flatten(frame: pl.DataFrame) -> pl.DataFrame:

@@ -20,8 +20,8 @@ class OtherValues:
 
     values: pl.DataFrame
     """The `row`, `header` and `text` of each one that is given. An array is JSON text."""
-    decimal_comma: bool = False
-    """Whether 1,234 is a fraction."""
+    separator: str | None = None
+    """Of a delimited file. It bears on whether 1,234 is a fraction."""
 
 
 @dataclass(frozen=True)

@@ -4,22 +4,17 @@ import polars as pl
 
 from freshrec.pipeline.data.attributes import ELEMENT_SEPARATOR, Form
 from freshrec.pipeline.data.ids import BLANKS, MISSING
+from freshrec.pipeline.ingestion.parser.numbers import read_numbers
 from freshrec.pipeline.ingestion.parser.times import DAY_AND_MONTH, read_times
 from freshrec.pipeline.settings.reading import DAY_FIRST, MONTH_FIRST, ReadingSettings
 
 _TEXT = pl.col("text")
+_SPREADSHEET_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
 # JSON and Python's records have no infinity, so no source keeps it.
-_NO_VALUE = [*MISSING, "inf", "-inf", "[]", "{}"]
+_NO_VALUE = [*MISSING, *_SPREADSHEET_ERRORS, "inf", "-inf", "[]", "{}"]
 _UNSTORABLE = r"[\x00\x1e\x1f]"
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(("false", "f", "no", "n"), "0")
 _PROSE = r"[^|]{101}"
-
-# A float would lose a leading zero, a plus sign, and the end of a whole number with over 15 digits.
-_WHOLE = "(?:0|[1-9][0-9]*)"
-_PLAIN = rf"^-?(?:0|[1-9][0-9]{{0,14}}|(?:{_WHOLE}?\.[0-9]+|{_WHOLE}[eE][+-]?[0-9]+|[0-9]\.[0-9]+[eE][+-]?[0-9]+))$"
-_GROUPED_BY_COMMAS = r"^-?[1-9][0-9]{0,2}(?:(?:,[0-9]{3}){2,4}|(?:,[0-9]{3})+\.[0-9]+)$"
-_DECIMAL_COMMA = rf"^-?(?:{_WHOLE}|[1-9][0-9]{{0,2}}(?:[. \u00a0\u202f][0-9]{{3}})+),[0-9]+$"
-_COMMA_EITHER_WAY = r"^-?[1-9][0-9]{0,2},[0-9]{3}$"
 
 _DIGITS_ONLY = r"^[+-]?[0-9]*[.,]?[0-9]*(?:[eE][+-]?[0-9]+)?$"
 _LIKE_A_DATE = r"^(?:[A-Za-z]{3,9},? +){0,2}[0-9]{1,8}[-./ ,T].{4,50}$"
@@ -29,10 +24,10 @@ _ELEMENT = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|-?[0-9][0-9.eE+-]*|true|false
 _ARRAY = rf"^\[\s*(?:(?:{_ELEMENT})\s*(?:,\s*(?:{_ELEMENT})\s*)*)?\]$"
 
 
-def read_cells(texts: pl.Series, decimal_comma: bool, settings: ReadingSettings) -> pl.Series:
+def read_cells(texts: pl.Series, separator: str | None, settings: ReadingSettings) -> pl.Series:
     """The cell for each text, as `data/attributes.py` describes it, or null where there is no value.
 
-    `decimal_comma` says that the source writes 1.234 as 1,234.
+    `separator` is that of the delimited file that the texts came from, if they did.
     """
     # Most values repeat, so each distinct one is read once.
     distinct = texts.unique().drop_nulls()
@@ -41,7 +36,7 @@ def read_cells(texts: pl.Series, decimal_comma: bool, settings: ReadingSettings)
     unread = text.to_frame().with_row_index("place").filter(~_TEXT.is_in(_NO_VALUE))
     # Each reader sees only what the earlier ones left.
     for reader in (
-        lambda texts: _numbers(texts, decimal_comma),
+        lambda texts: _numbers(texts, separator),
         _flags,
         lambda texts: _times(texts, settings),
         _arrays,
@@ -69,22 +64,12 @@ def _cell(form: Form | pl.Expr, reading: pl.Expr | None = None, text: pl.Expr = 
     return pl.concat_str(letter, pl.lit("") if reading is None else reading, pl.lit(":"), text)
 
 
-def _numbers(texts: pl.Series, decimal_comma: bool) -> pl.Series:
-    with_comma = pl.when(_TEXT.str.contains(",", literal=True)).then(_TEXT)
-    is_clear = pl.lit(decimal_comma) | ~with_comma.str.contains(_COMMA_EITHER_WAY)
-    plain = (
-        pl.when(_TEXT.str.contains(_PLAIN))
-        .then(_TEXT)
-        .when(with_comma.str.contains(_GROUPED_BY_COMMAS))
-        .then(with_comma.str.replace_all(",", "", literal=True))
-        .when(with_comma.str.contains(_DECIMAL_COMMA), is_clear)
-        .then(with_comma.str.replace_all("[^-0-9,]", "").str.replace(",", ".", literal=True))
-    )
+def _numbers(texts: pl.Series, separator: str | None) -> pl.Series:
     number = pl.col("plain").cast(pl.Float64, strict=False)
     form = pl.when((number == 0) | (number == 1)).then(pl.lit(Form.BIT.value)).otherwise(pl.lit(Form.NUMBER.value))
     reading = pl.when(pl.col("plain") != _TEXT).then("plain").otherwise(pl.lit(""))
-    cell = pl.when(number.is_finite()).then(_cell(form, reading))
-    return texts.to_frame().with_columns(plain=plain).select(cell).to_series()
+    cell = pl.when(number.is_finite()).then(_cell(form, reading)).when("unclear").then(_cell(Form.UNCLEAR_NUMBER))
+    return read_numbers(texts, separator).select(cell).to_series()
 
 
 def _flags(texts: pl.Series) -> pl.Series:

@@ -27,7 +27,7 @@ def day(year, month, number):
 @pytest.mark.parametrize(
     ("written", "kind", "values"),
     [
-        (["3.49", " -2 ", "1e3", ".5", "", "N/A", "NaN"], "number", [3.49, -2, 1000, 0.5, None, None, None]),
+        (["3.49", " -2 ", "1e3", ".5", "", "#DIV/0!", "NaN"], "number", [3.49, -2, 1000, 0.5, None, None, None]),
         (["3,49", "0,125", "1.234,5", "1,234.5", "1,234,567"], "number", [3.49, 0.125, 1234.5, 1234.5, 1234567]),
         (["0", "1"], "number", [0, 1]),
         (["1,234", "2"], "text", None),
@@ -114,10 +114,27 @@ def test_numpy_scalars_are_read_as_they_print(rec):
     assert stored_items(rec).row(0) == ("a", 3.49, True, day(2024, 1, 2))
 
 
-def test_three_digits_after_a_comma_are_a_fraction_in_a_semicolon_file(rec, tmp_path):
-    (tmp_path / "items").write_text("id;kilos\na;1,234\n")
-    rec.items(tmp_path / "items")
-    assert stored_items(rec)["kilos"].to_list() == [1.234]
+@pytest.mark.parametrize(
+    ("separator", "written", "other", "value"),
+    [
+        (";", "1,234", "7", 1.234),
+        (";", "1,234", "3.5", 1234),
+        (";", "1.234", "3,5", 1234),
+        (";", "1.234", "3.5", 1.234),
+        (";", "1.234", "7", "1.234"),
+        (";", "1 234", "3,5", 1234),
+        (",", "1,234", "3.5", 1234),
+        (",", "1,234", "7", "1,234"),
+        (",", "1.234", "10,12", 1.234),
+    ],
+)
+def test_the_other_numbers_of_a_file_show_what_a_mark_before_three_digits_means(
+    rec, tmp_path, separator, written, other, value
+):
+    (tmp_path / "items").write_text(f'id;x;other\na;"{written}";"{other}"\n'.replace(";", separator))
+    notes = rec.items(tmp_path / "items").notes
+    assert stored_items(rec)["x"].to_list() == [value]
+    assert any("a fraction or over a thousand" in note for note in notes) == (value == written)
 
 
 def test_dates_follow_the_settings_of_the_load_and_an_open_order_is_explained(sqlite_url):
