@@ -8,6 +8,8 @@ from freshrec.pipeline.errors import FreshrecError
 
 MAX_VECTOR_LENGTH = 8192
 _MISFITS_TO_REFUSE = 100
+# Python prints a list of numpy's floats as [np.float32(0.5)], and an array as array([0.5], dtype=float32).
+_NUMPY_WRAPPING = r"np\.float[0-9]+\(([^)]*)\)|^array\(|,\s*(?:shape=\([0-9]+,\)|dtype=float[0-9]+)"
 _REMEDY = "to change the length, load all the vectors with `items --replace-vectors`"
 
 
@@ -15,7 +17,8 @@ def read_vectors(column: pl.Series) -> pl.Series:
     """Lists of floats, with null for an element that is no number. An empty vector is null."""
     vector = pl.col(VECTOR)
     if not column.dtype.is_nested():
-        text = unless_missing(trimmed(VECTOR)).str.strip_chars(BLANKS + "[](){}").replace("", None)
+        text = unless_missing(trimmed(VECTOR)).str.replace_all(_NUMPY_WRAPPING, "${1}")
+        text = text.str.strip_chars(BLANKS + "[](){}").replace("", None)
         column = column.to_frame().select(text).to_series()
         # Bars separate before commas do, and commas before spaces. Between bars, a comma is a decimal one.
         barred, with_commas = (vector.str.contains(mark, literal=True) for mark in "|,")

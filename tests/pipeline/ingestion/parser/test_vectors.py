@@ -14,7 +14,11 @@ def rec(sqlite_url):
 
 
 @pytest.mark.parametrize(
-    "cell", ["[0.5, -2]", "[ 0.5 -2. ]", "[ 5.e-01\n -2.e+00]", "0.5|-2", "0,5 | -2", "{0.5,-2}", "0.5 -2"]
+    "cell",
+    [
+        *("[0.5, -2]", "[ 0.5 -2. ]", "[ 5.e-01\n -2.e+00]", "0.5|-2", "0,5 | -2", "{0.5,-2}", "0.5 -2"),
+        *("[np.float32(0.5), np.float32(-2.0)]", "array([ 0.5, -2. ], dtype=float32)"),
+    ],
 )
 def test_a_vector_in_a_text_file_has_any_usual_spelling(rec, tmp_path, cell):
     (tmp_path / "items.csv").write_text(f'id,Embedding\na,"{cell}"\nb,\nc,[]\nd,NA\n')
