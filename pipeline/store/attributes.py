@@ -18,6 +18,7 @@ from freshrec.pipeline.store.schema import attributes, items
 
 _SEPARATOR = "\x1e"
 _CELLS_AT_ONCE = 2_000_000
+_KEYS_SEARCHED = 20
 _PLACE = ["row", "key"]
 _READ = select(attributes.c.key, attributes.c.name, attributes.c.counts).order_by(attributes.c.name)
 
@@ -29,7 +30,11 @@ def read_attributes(conn: Connection) -> dict[str, Attribute]:
 
 def changed_after(conn: Connection, revision: int) -> ColumnElement[bool]:
     """The items that changed since, and those that have an attribute whose type did."""
-    retyped = conn.scalars(select(attributes.c.key).where(attributes.c.retyped > revision)) if revision else ()
+    query = select(attributes.c.key).where(attributes.c.retyped > revision)
+    retyped = conn.scalars(query).all() if revision else ()
+    if len(retyped) > _KEYS_SEARCHED:
+        # Each key is a search of every row, and SQLite limits the depth of a condition. So more items are given.
+        return or_(items.c.revision > revision, items.c.attributes.is_not(None))
     cells = literal(_SEPARATOR) + items.c.attributes
     return or_(items.c.revision > revision, *(cells.contains(f"{_SEPARATOR}{key}=") for key in retyped))
 

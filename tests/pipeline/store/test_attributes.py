@@ -42,6 +42,14 @@ def test_a_column_widens_without_loss_and_narrows_when_it_is_corrected(rec):
     assert stored_items(rec)["price"].to_list() == [1.1, 2, None, None]
 
 
+def test_a_reader_gets_the_items_again_when_many_attributes_change_type_at_once(rec):
+    names = [f"c{n}" for n in range(50)]
+    rec.items([{"id": "a"} | dict.fromkeys(names, 2), {"id": "bare"}])
+    before = revision(rec)
+    rec.items([{"id": "b"} | dict.fromkeys(names, "x")])
+    assert stored_items(rec, before).rows() == [("a", *"2" * 50), ("b", *"x" * 50)]
+
+
 def test_any_text_comes_back_from_the_store(rec):
     texts = ['"quoted", \\ 100%', "two\nlines\tand a tab", "k=v:w", "日本語 🙂", "\\."]
     rec.items([{"id": n, "Größe": text, "z": "nul\0\x1e"} for n, text in enumerate(texts)])
