@@ -11,9 +11,9 @@ import polars as pl
 from freshrec.pipeline.data.ids import MAX_ID_BYTES, normalise_id
 from freshrec.pipeline.data.schemas import EVENT_SCHEMA, GRAPH_SCHEMA, ITEM_SCHEMA, REJECT_SCHEMA, Parsed, ParsedTable
 from freshrec.pipeline.ingestion.interest import interest
-from freshrec.pipeline.ingestion.parser.catalogue import check_graph, check_items
+from freshrec.pipeline.ingestion.parser.catalogue import check_graph
 from freshrec.pipeline.ingestion.parser.checks import check_events
-from freshrec.pipeline.ingestion.parser.columns import EVENTS, GRAPH, ITEMS
+from freshrec.pipeline.ingestion.parser.columns import EVENTS, GRAPH
 from freshrec.pipeline.ingestion.parser.frames import frame_rows
 from freshrec.pipeline.ingestion.parser.records import MAX_NESTING, MAX_RECORD_BYTES, record_rows
 from freshrec.pipeline.settings.reading import ReadingSettings
@@ -32,7 +32,6 @@ __all__ = [
     "normalise_id",
     "parse_frame",
     "parse_graph",
-    "parse_items",
     "parse_records",
 ]
 
@@ -48,11 +47,6 @@ def parse_records(values: Sequence[bytes | None], origin: Callable[[int], str], 
 def parse_frame(frame: pl.DataFrame, settings: ReadingSettings, source: str) -> Parsed:
     """Read events from a table. Origins are `source:row`, from 1. Missing columns raise FreshrecError."""
     return check_events(frame_rows(frame, EVENTS, settings, source), settings)
-
-
-def parse_items(frame: pl.DataFrame, settings: ReadingSettings, source: str) -> ParsedTable:
-    """Read catalogue rows. The result has only those columns that the input had, with the attributes in one."""
-    return check_items(frame_rows(frame, ITEMS, settings, source), settings)
 
 
 def parse_graph(frame: pl.DataFrame, settings: ReadingSettings, source: str) -> ParsedTable:

@@ -1,10 +1,11 @@
 import polars as pl
 import pytest
 
-from freshrec.pipeline.data.schemas import EVENT_SCHEMA, ITEM_SCHEMA
+from freshrec.inputs import item_chunks
+from freshrec.pipeline.data.schemas import EVENT_SCHEMA, ITEM_SCHEMA, NO_COLUMNS
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.ingestion.interest import interest
-from freshrec.pipeline.ingestion.parser import parse_frame, parse_graph, parse_items
+from freshrec.pipeline.ingestion.parser import parse_frame, parse_graph
 from freshrec.pipeline.settings import load_settings
 from freshrec.pipeline.settings.reading import ReadingSettings
 
@@ -56,18 +57,18 @@ def test_items_are_read_and_bad_ones_named():
             "available_until": ["9999-12-31", None, None, None],
         }
     )
-    parsed = parse_items(frame, DEFAULTS, "items")
+    (parsed,) = item_chunks(frame, DEFAULTS, NO_COLUMNS)
     assert parsed.rows.schema == ITEM_SCHEMA
     assert parsed.rows.rows() == [
         ("7", "Mug", ["Home", "Gifts"], "shop", True, T * 10**6, 253_402_214_400_000_000),
         ("b", None, [], None, False, None, None),
     ]
-    assert parsed.rejects["origin"].to_list() == ["items:3", "items:4"]
+    assert parsed.rejects["origin"].to_list() == ["table:3", "table:4"]
 
 
 def test_items_have_only_the_columns_given_and_ignore_the_layout_of_events():
     settings = ReadingSettings(columns="user=1,item=2,time=3", row_filter="Quantity > 0")
-    parsed = parse_items(pl.DataFrame({"item_id": [1], "hidden": [True]}), settings, "items")
+    (parsed,) = item_chunks(pl.DataFrame({"item_id": [1], "hidden": [True]}), settings, NO_COLUMNS)
     assert parsed.rows.to_dicts() == [{"item_id": "1", "hidden": True}]
 
 
