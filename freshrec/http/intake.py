@@ -16,7 +16,7 @@ from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.ingestion.ingest import ingest
 from freshrec.pipeline.ingestion.loading import load_items, stored_columns
 from freshrec.pipeline.ingestion.parser import parse_records
-from freshrec.pipeline.ingestion.parser.records import MAX_NESTING, is_too_deep
+from freshrec.pipeline.ingestion.parser.records import HAS_NAN, MAX_NESTING, has_nan, is_too_deep
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.store.database import Store
 
@@ -92,7 +92,7 @@ def _records(body: bytes) -> list[bytes]:
         records = list(map(bytes, _split(body) if is_list else [_whole(body)]))
     except msgspec.DecodeError, RecursionError:
         if is_list or not body:
-            raise FreshrecError(_BAD_BODY) from None
+            raise FreshrecError(f"The body {HAS_NAN}." if has_nan(body) else _BAD_BODY) from None
         records = [line for line in body.split(b"\n", 2 * MAX_RECORDS) if line.strip()]
     if not 1 <= len(records) <= MAX_RECORDS:
         raise FreshrecError(f"Send from 1 to {MAX_RECORDS} records at once.")

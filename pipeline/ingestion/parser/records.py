@@ -21,6 +21,7 @@ from freshrec.pipeline.settings.reading import ReadingSettings
 
 MAX_RECORD_BYTES = 256 * 1024
 MAX_NESTING = 100
+HAS_NAN = "holds NaN or Infinity, which JSON does not allow; write null"
 
 type Record = dict[str, Any]
 type Layout = tuple[tuple[str, str], ...]
@@ -29,6 +30,7 @@ type Layout = tuple[tuple[str, str], ...]
 # Floats stay text, so that no digit of an id or a time is rounded away.
 _decode = msgspec.json.Decoder(Record, float_hook=str).decode
 _NOT_BRACKETS = re.compile(rb'"(?:[^"\\]|\\.)*+"?|[^"\[\]{}]+', re.DOTALL)
+_NAN = re.compile(rb"[:,\[]\s*(?:NaN|-?Infinity)\s*[,}\]]")
 
 
 def record_rows(
@@ -74,6 +76,11 @@ def is_too_deep(value: bytes) -> bool:
     return any(depth > MAX_NESTING for depth in accumulate(steps))
 
 
+def has_nan(value: bytes) -> bool:
+    """Whether text that is not valid JSON has a NaN or an infinity as Python's `json` writes them."""
+    return bool(_NAN.search(value))
+
+
 def _decode_all(values: Sequence[Any], problems: dict[int, str]) -> list[Record]:
     with suppress(TypeError, ValueError, msgspec.MsgspecError):
         # Records this short can break neither limit.
@@ -97,7 +104,7 @@ def _decode_one(value: bytes | None) -> Record | str:
     except UnicodeDecodeError:
         return "record is not UTF-8"
     except ValueError, msgspec.MsgspecError:
-        return "record is not a valid JSON object"
+        return f"record {HAS_NAN}" if has_nan(value) else "record is not a valid JSON object"
     return record
 
 
