@@ -29,11 +29,12 @@ ATTRIBUTE_DTYPES: Mapping[AttributeType, pl.DataType] = {
 
 
 class Form(StrEnum):
-    """What one value looks like by itself. The letters are stored."""
+    """What one value looks like by itself. The letters are stored. An amount of money has its currency sign instead."""
 
     NUMBER = "n"
     BIT = "b"  # 0 or 1: a number among numbers, and a flag among flags.
     UNCLEAR_NUMBER = "u"  # 1,234, where nothing shows whether it is a fraction. It counts as text.
+    MARKED_NUMBER = "q"  # 3 kg, 15% or (12). It counts as text.
     FLAG = "f"
     TIME = "t"
     DAY_FIRST = "d"  # 25/12/2024
@@ -57,10 +58,14 @@ class Attribute:
     """How many items have a value of each form. No count is zero."""
 
     @property
+    def currencies(self) -> set[str]:
+        return {form for form in self.counts if form not in Form}
+
+    @property
     def type(self) -> AttributeType:
         forms = set(self.counts)
-        if forms <= _NUMBERS:
-            return "number"
+        if forms <= _NUMBERS | self.currencies:
+            return "number" if len(self.currencies) <= 1 else "text"
         if forms <= _FLAGS:
             return "flag"
         if forms <= _TIMES:
@@ -105,13 +110,25 @@ class Attribute:
                 f"{self.name} is text, because its dates do not settle whether the day or the month comes first. "
                 "Load them again with --time-format day-first or month-first."
             )
-        if set(self.counts) <= {*_NUMBERS, Form.UNCLEAR_NUMBER}:
+        numbers = _NUMBERS | self.currencies
+        misfits = set(self.counts) - numbers
+        if not misfits:
+            return (
+                f"{self.name} is text, because it mixes the currencies {' and '.join(sorted(self.currencies))}. "
+                "Give the currency a column of its own."
+            )
+        if Form.MARKED_NUMBER in misfits and misfits <= {Form.MARKED_NUMBER, Form.UNCLEAR_NUMBER}:
+            return (
+                f"{self.name} is text, because it has numbers with a unit or a mark, such as 3 kg, 15% or (12). "
+                "For a number, write the figure alone, with any minus sign in front."
+            )
+        if misfits == {Form.UNCLEAR_NUMBER}:
             return (
                 f"{self.name} is text, because a value such as 1,234 or 1.234 could be a fraction or over a thousand. "
                 "Write it with no mark between thousands, or a fraction with a fourth decimal."
             )
         total = sum(self.counts.values())
-        for noun, forms in (("a number", _NUMBERS), ("a flag", _FLAGS), ("a time", _TIMES)):
+        for noun, forms in (("a number", numbers), ("a flag", _FLAGS), ("a time", _TIMES)):
             others = sum(count for form, count in self.counts.items() if form not in forms)
             if 2 * others < total:
                 verb = "is" if others == 1 else "are"

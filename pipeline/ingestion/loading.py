@@ -16,6 +16,8 @@ from freshrec.pipeline.store.database import Store
 from freshrec.pipeline.store.rejects import add_rejects
 from freshrec.pipeline.store.vectors import items_with_vectors, vector_length
 
+_TOTALS = ("total", "totals", "grand total", "sum")
+
 
 @dataclass(frozen=True)
 class Loaded:
@@ -84,16 +86,19 @@ def load_replacing_vectors(store: Store, chunks: Iterable[ParsedTable]) -> Loade
 
 
 class _Seen:
-    """The attributes and vectors that a load has had so far."""
+    """What a load has had so far, for its summary."""
 
     def __init__(self) -> None:
         self.keys: set[str] = set()
         self.vector_length: int | None = None
+        self.last_id = ""
 
     def add(self, chunk: ParsedTable) -> ParsedTable:
         if ATTRIBUTES in chunk.rows:
             self.keys.update(chunk.rows[ATTRIBUTES].explode().struct["key"].unique().drop_nulls())
         self.vector_length = self.vector_length or chunk.vector_length
+        if len(chunk.rows):
+            self.last_id = chunk.rows["item_id"][-1]
         return chunk
 
     def summary(self, store: Store, counts: Loaded, notes: list[str]) -> LoadedItems:
@@ -101,6 +106,8 @@ class _Seen:
         if self.keys:
             with store.read() as conn:
                 kept = [one for key, one in read_attributes(conn).items() if key in self.keys]
+        if counts.accepted > 1 and self.last_id.lower().rstrip(":") in _TOTALS:
+            notes = [*notes, f"The last row is stored as the item {self.last_id!r}. If it is a row of totals, hide it."]
         return LoadedItems(
             **asdict(counts),
             attributes={one.name: one.type for one in kept},

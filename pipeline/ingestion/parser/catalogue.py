@@ -36,8 +36,8 @@ def check_items(rows: RawRows, settings: ReadingSettings, vector_length: int | N
     values: dict[str, pl.Expr] = {"item_id": id_text("item_id", fields.schema["item_id"])}
     faults = [id_problem("item_id")]
     if "title" in fields:
-        title = trimmed("title").str.replace_all(_ODD_SPACES, " ").str.slice(0, MAX_TITLE_CHARS)
-        values["title"] = title.replace("", None)
+        title = trimmed("title").str.replace_all(_ODD_SPACES, " ").str.strip_chars(" ")
+        values["title"] = title.str.slice(0, MAX_TITLE_CHARS).replace("", None)
     if "categories" in fields:
         name = pl.element().str.replace_all(_ODD_SPACES, " ").str.strip_chars(BLANKS)
         names = trimmed("categories").fill_null("").str.split(CATEGORY_SEPARATOR)

@@ -15,6 +15,9 @@ _NO_VALUE = [*MISSING, *_SPREADSHEET_ERRORS, "inf", "-inf", "[]", "{}"]
 _UNSTORABLE = r"[\x00\x1e\x1f]"
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(("false", "f", "no", "n"), "0")
 _PROSE = r"[^|]{101}"
+_FIGURE = "[0-9][0-9.,]*"
+_UNIT = r"(?:\s?%|-|[a-z]{1,3}|\s\p{L}{1,3})"
+_MARKED_NUMBER = rf"^(?:-?{_FIGURE}{_UNIT}|\(\p{{Sc}}?{_FIGURE}\)|[A-Z]{{3}}\s{_FIGURE})$"
 
 _DIGITS_ONLY = r"^[+-]?[0-9]*[.,]?[0-9]*(?:[eE][+-]?[0-9]+)?$"
 _LIKE_A_DATE = r"^(?:[A-Za-z]{3,9},? +){0,2}[0-9]{1,8}[-./ ,T].{4,50}$"
@@ -31,7 +34,7 @@ def read_cells(texts: pl.Series, separator: str | None, settings: ReadingSetting
     """
     # Most values repeat, so each distinct one is read once.
     distinct = texts.unique().drop_nulls()
-    text = distinct.str.strip_chars(BLANKS).str.replace_all(_UNSTORABLE, " ").alias("text")
+    text = distinct.str.replace_all(_UNSTORABLE, " ").str.strip_chars(BLANKS).alias("text")
     cells = pl.repeat(None, len(text), dtype=pl.String, eager=True)
     unread = text.to_frame().with_row_index("place").filter(~_TEXT.is_in(_NO_VALUE))
     # Each reader sees only what the earlier ones left.
@@ -67,6 +70,7 @@ def _cell(form: Form | pl.Expr, reading: pl.Expr | None = None, text: pl.Expr = 
 def _numbers(texts: pl.Series, separator: str | None) -> pl.Series:
     number = pl.col("plain").cast(pl.Float64, strict=False)
     form = pl.when((number == 0) | (number == 1)).then(pl.lit(Form.BIT.value)).otherwise(pl.lit(Form.NUMBER.value))
+    form = pl.coalesce("currency", form)
     reading = pl.when(pl.col("plain") != _TEXT).then("plain").otherwise(pl.lit(""))
     cell = pl.when(number.is_finite()).then(_cell(form, reading)).when("unclear").then(_cell(Form.UNCLEAR_NUMBER))
     return read_numbers(texts, separator).select(cell).to_series()
@@ -122,6 +126,8 @@ def _words(texts: pl.Series) -> pl.Series:
         .then(pl.lit(Form.PROSE.value))
         .when(_TEXT.str.contains("|", literal=True), ~_TEXT.str.contains(r"^[|\s]+$|^\[\s*[\[{]"))
         .then(pl.lit(Form.BARS.value))
+        .when(_TEXT.str.contains(_MARKED_NUMBER))
+        .then(pl.lit(Form.MARKED_NUMBER.value))
         .otherwise(pl.lit(Form.TEXT.value))
     )
     return texts.to_frame().select(_cell(form)).to_series()

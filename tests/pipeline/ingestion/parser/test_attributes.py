@@ -30,6 +30,9 @@ def day(year, month, number):
         (["3.49", " -2 ", "1e3", ".5", "", "#DIV/0!", "NaN"], "number", [3.49, -2, 1000, 0.5, None, None, None]),
         (["3,49", "0,125", "1.234,5", "1,234.5", "1,234,567"], "number", [3.49, 0.125, 1234.5, 1234.5, 1234567]),
         (["0", "1"], "number", [0, 1]),
+        (["$1,289.50", "-$2", "$-3", "$ 1", "4", "\u22125"], "number", [1289.5, -2, -3, 1, 4, -5]),
+        (["3,49\u00a0€", "1.289,50 €"], "number", [3.49, 1289.5]),
+        (["$", "$$", "$5€"], "text", None),
         (["1,234", "2"], "text", None),
         (["007", "12"], "text", None),
         (["12345678901234567890", "1"], "text", None),
@@ -56,6 +59,38 @@ def test_a_column_has_the_type_that_fits_all_its_values_and_text_is_as_written(r
     assert loaded.attributes == {"x": kind}
     assert stored_items(rec).schema["x"] == ATTRIBUTE_DTYPES[kind]
     assert stored_items(rec)["x"].to_list() == (values or written)
+
+
+@pytest.mark.parametrize(
+    ("written", "cause"),
+    [
+        (["$5", "€5"], "mixes the currencies $ and €"),
+        (["€1.234", "€5"], "a fraction or over a thousand"),
+        (["$5", "$6", "ask"], "1 of its 3 values is not a number"),
+        (["3 kg", "250g", "15%", "15.00 USD", "EUR 3"], "a unit or a mark"),
+        (["(12.25)", "12.25-", "3"], "a unit or a mark"),
+    ],
+)
+def test_the_summary_says_why_numbers_stayed_text(rec, written, cause):
+    (note,) = rec.items([{"id": f"i{n}", "x": text} for n, text in enumerate(written)]).notes
+    assert cause in note
+    assert stored_items(rec)["x"].to_list() == written
+
+
+def test_the_summary_points_out_a_last_row_of_totals(rec):
+    assert "'Total'. If it is a row of totals" in rec.items([{"id": "a"}, {"id": "Total"}]).notes[0]
+    assert rec.items([{"id": "Total", "hidden": True}]).notes == []
+
+
+def test_padding_with_nul_is_no_part_of_a_value(rec):
+    rec.items([{"id": "a", "title": "Mug\0", "price": "3.5\0\0"}])
+    assert (rec.titles(["a"]), stored_items(rec).rows()) == (["Mug"], [("a", 3.5)])
+
+
+def test_a_record_with_a_bare_nan_is_a_reject_that_names_it(rec, tmp_path):
+    (tmp_path / "items").write_text('{"id": "a", "x": 2}\n{"id": "b", "x": NaN}\n')
+    rec.items(tmp_path / "items")
+    assert reasons(rec) == {"items:2": "record holds NaN or Infinity, which JSON does not allow; write null"}
 
 
 TABLE = pl.DataFrame(
