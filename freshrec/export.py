@@ -13,7 +13,7 @@ from freshrec.pipeline.data.arrays import Array
 from freshrec.pipeline.data.timelines import Timelines
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.progress import track
-from freshrec.pipeline.serving.interests import encode_interests
+from freshrec.pipeline.serving.interests import births, encode_interests
 from freshrec.pipeline.serving.request import Request
 from freshrec.pipeline.serving.view import View
 from freshrec.pipeline.store.memories import list_users
@@ -88,12 +88,11 @@ def _interests(conn: Connection, view: View, _: Request) -> Parts:
         encoded = encode_interests(view.model, timelines, view.clock)
         vectors = encoded.vectors.cpu().numpy()
         user, slot = np.nonzero(encoded.mask.cpu().numpy() & vectors.any(2))
-        stored, held = timelines.memories.padded(np.arange(len(timelines.users)), vectors.shape[1])
-        born = pl.Series(stored["born"][user, slot]).cast(pl.Datetime("us", "UTC"))
+        held, born, new = (one[user, slot] for one in births(timelines, vectors.shape[1]))
         yield pl.DataFrame({"user_id": pl.Series(timelines.users, dtype=pl.String).gather(user)}).with_columns(
-            pl.Series("interest", slot + 1),
-            pl.when(pl.Series(held[user, slot])).then(born).alias("since"),
-            pl.Series("new", slot >= view.model.settings.interests),
+            pl.Series("interest", encoded.mask.cumsum(1).cpu().numpy()[user, slot]),
+            pl.when(pl.Series(held)).then(pl.Series(born * held).cast(pl.Datetime("us", "UTC"))).alias("since"),
+            pl.Series("new", new),
             _vectors(vectors[user, slot]),
         )
 

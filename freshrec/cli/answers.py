@@ -58,7 +58,7 @@ def similar(settings: Settings, options: dict[str, Any], item: str, as_json: Jso
 
 @command(PANEL, answers=True)
 def interests(settings: Settings, user: str, as_json: Json = False) -> None:
-    """Show a user's interests, each with its age and nearest items."""
+    """Show a user's interests, each with its label, age and nearest items."""
     with freshrec.Freshrec(settings) as rec:
         if as_json:
             show_json({"user_id": user, "interests": rec.interests(user)})
@@ -84,8 +84,8 @@ def show_interests(rec: freshrec.Freshrec, user: str) -> None:
         ids = [item.item_id for item in interest.items[:3]]
         nearest = ", ".join(title or item for item, title in zip(ids, rec.titles(ids), strict=True))
         age = "" if interest.age is None else f"{interest.age / DAY:.1f}"
-        rows.append([f"{interest.number}{' (new)' * interest.new}", when(interest.since)[:10], age, nearest])
-    show_table(["interest", "since", "days", "nearest items"], rows, f"Interests of {user}")
+        rows.append([f"{interest.number}{' (new)' * interest.new}", interest.label or "", when(interest.since)[:10], age, nearest])
+    show_table(["interest", "label", "since", "days", "nearest items"], rows, f"Interests of {user}")
 
 
 def _show_items(rec: freshrec.Freshrec, items: list[Item], heading: str) -> None:

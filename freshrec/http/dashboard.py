@@ -127,7 +127,7 @@ def _user(view: View, timelines: Timelines, events: list[dict[str, Any]]) -> dic
     titles = {item: title or item for item, title in zip(ids, view.catalogue.titles(ids), strict=True)}
     lanes = [
         charts.Lane(
-            f"{one.number}. {_theme(view, one)}"[:24] + " (new)" * one.new,
+            f"{one.number}. {one.label or 'Interest'}"[:24] + " (new)" * one.new,
             "c1" if one.new else "c0",
             one.since,
             [(c.time, f"{titles[c.item_id]}, {when(c.time)}") for c in claimed if c.interest == one.number],
@@ -135,13 +135,4 @@ def _user(view: View, timelines: Timelines, events: list[dict[str, Any]]) -> dic
         for one in interests
     ]
     chart = charts.in_lanes(lanes, view.clock) if lanes else None
-    themes = [_theme(view, one) for one in interests]
-    return {"answer": answer, "interests": interests, "themes": themes, "titles": titles, "chart": chart}
-
-
-def _theme(view: View, interest: Interest) -> str:
-    """The commonest category among an interest's nearest items."""
-    entries = view.catalogue.entries([item.item_id for item in interest.items])
-    categories = view.catalogue.items["categories"].gather(entries[entries > 0] - 1).to_list()
-    commonest = Counter(name for names in categories for name in names).most_common(1)
-    return str(commonest[0][0]) if commonest else "Interest"
+    return {"answer": answer, "interests": interests, "titles": titles, "chart": chart}

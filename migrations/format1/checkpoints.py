@@ -26,6 +26,17 @@ _GROUPS = {
     "activity": "idle events events_30m events_30d",
 }
 _FEATURES = [f"{group}.{name}" for group, names in _GROUPS.items() for name in names.split()]
+_NEW_TABLES: dict[str, tuple[tuple[int, ...], str]] = {
+    "content.words": ((24,), "int32"),
+    "content.tags": ((12,), "int32"),
+    "content.buckets": ((16,), "int32"),
+    "content.vectors": ((256,), "float16"),
+    "content.offered": ((2,), "int64"),
+    "content.frequency": ((), "int32"),
+    "content.postings": ((32,), "int32"),
+    "audiences.sums": ((5, 2), "float32"),
+    "audiences.stamps": ((), "int64"),
+}
 
 type Piece = dict[str, NDArray[Any]]
 
@@ -103,14 +114,32 @@ def _converted(piece: Piece) -> Piece:
         piece["whole/repeats.common"] = np.array([repeats / max(events, 1) >= 0.05], np.uint8)
         piece |= {"whole/trend.strays": np.zeros((0, 3), np.int64), "whole/trend.stray_weights": np.zeros((0, 9))}
         piece["whole/trend.guards"] = np.array([0, 1e20], np.float32)  # Format 1 had neither.
+        piece |= _empty_signals()
     return {f"{_part(key)}/{key.replace('whole/weights.', 'whole/model.')}": array for key, array in piece.items()}
+
+
+def _empty_signals() -> Piece:
+    """Content and audiences, which format 1 lacks. They are filled from the next refresh on."""
+    piece: Piece = {
+        "names/terms": np.frombuffer(b"[[],[]]", np.uint8),
+        "whole/content.revision": np.array([-1]),
+        "whole/content.counts": np.zeros(3, np.int64),
+        "whole/content.widths": np.zeros(3, np.int64),
+        "whole/content.vector_sum": np.zeros(256),
+        "whole/audiences.totals": np.zeros((5, 2)),
+        "whole/audiences.clock": np.zeros(1, np.int64),
+    }
+    for name, (shape, dtype) in _NEW_TABLES.items():
+        piece |= {f"rows/{name}": np.zeros(1, np.int32), f"values/{name}": np.zeros((1, *shape), dtype)}
+    return piece
 
 
 def _part(key: str) -> str:
     name = key.partition("/")[2]
     if name in ("items", "domains", "items.freed_at"):
         return "vocabularies"
-    return "signals" if name.startswith(("trend.", "covisits.", "signals.", "repeats.")) else "weights"
+    counted = ("trend.", "covisits.", "signals.", "repeats.", "content.", "audiences.", "terms")
+    return "signals" if name.startswith(counted) else "weights"
 
 
 def _items(chain: list[_Link]) -> pl.DataFrame:

@@ -157,7 +157,7 @@ class Ragged:
         return matrix, mask
 
 
-def concatenate(parts: Sequence[Array]) -> Array:
+def concatenate(parts: Sequence[Array], axis: int = 0) -> Array:
     """`np.concatenate` as raw bytes: numpy copies records field by field, many times slower."""
     dtype = parts[0].dtype
-    return np.concatenate([part.view(f"V{dtype.itemsize}") for part in parts]).view(dtype)
+    return np.concatenate([part.view(f"V{dtype.itemsize}") for part in parts], axis).view(dtype)

@@ -21,18 +21,20 @@ PIECE_BYTES = 16 << 20
 
 
 class RowTable:
-    """A table with a row for each entry of a vocabulary. RowTable that were never written are zero."""
+    """A table with a row for each entry of a vocabulary. Rows that were never written are zero."""
 
     def __init__(self, shape: tuple[int, ...], dtype: DTypeLike) -> None:
         self.data: Array = np.zeros((16, *shape), dtype)
         self._changed = np.zeros(16, bool)
         self._undo: list[tuple[Array, Array | int]] = []
+        self._blank = True
 
     def reserve(self, size: int) -> None:
         if size > len(self.data):
             # Untouched pages of `np.zeros` take no memory, so spare capacity is free.
             data = np.zeros((2 * size, *self.data.shape[1:]), self.data.dtype)
-            data[: len(self.data)] = self.data
+            if not self._blank:
+                data[: len(self.data)] = self.data
             self._changed = np.concatenate([self._changed, np.zeros(2 * size - len(self.data), bool)])
             self.data = data
 
@@ -42,7 +44,18 @@ class RowTable:
             old = self.data[first]
             self._undo.append((first, old if old.any() else 0))
             self._changed[first] = True
+        self.load(rows, values)
+
+    def load(self, rows: Array, values: Any) -> None:
+        """Write past the journal."""
+        self._blank = self._blank and not np.any(values)
         self.data[rows] = values
+
+    def filled(self, size: int) -> Array:
+        """Row 0, and the others of the first `size` that are not zero."""
+        used = np.zeros(1, bool) if self._blank else self.data[:size].reshape(size, -1).any(1)
+        used[0] = True
+        return np.flatnonzero(used)
 
     def changed(self) -> Array:
         return unique(np.concatenate([np.zeros(0, np.int64), *(rows for rows, _ in self._undo)]))
@@ -192,7 +205,7 @@ class Tables:
 
     def snapshot(self) -> Iterator[Piece]:
         """All contents."""
-        return self._pieces(lambda names: list(range(1, len(names))), lambda names, _: np.arange(len(names)))
+        return self._pieces(lambda names: list(range(1, len(names))), lambda names, table: table.filled(len(names)))
 
     def delta(self) -> Iterator[Piece]:
         """The whole arrays, and the names and rows that have changed since `settle`."""
@@ -222,7 +235,7 @@ class Tables:
             elif kind == "names":
                 self._vocabularies[name].rename(*from_json_array(piece[key]))
             elif kind == "values":
-                self._rows[name][1].data[piece[f"rows/{name}"]] = piece[key]
+                self._rows[name][1].load(piece[f"rows/{name}"], piece[key])
 
     def _journals(self) -> list[RowTable | Vocabulary]:
         return [*(table for _, table in self._rows.values()), *self._vocabularies.values()]

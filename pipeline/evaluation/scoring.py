@@ -108,7 +108,7 @@ def score_window(ranker: Ranker, window: Window, limit: int, held_out: Array) ->
         def watch(places: Array, scored: Scored) -> None:
             if scored.features is not None:
                 gain = hits(scored.items, taught.take(places)) * worth[places, None]
-                scores.outcomes.append(Outcomes.of(scored.items, scored.features, gain))
+                scores.outcomes.append(Outcomes.of(scored.items, scored.scores, scored.features, gain))
 
         search = ranker.default_search()
         lists[horizon][which] = ranker.rank(queries, search, K, watch=watch).items

@@ -5,8 +5,10 @@ from freshrec.pipeline.models.cdhrm import Cdhrm
 from freshrec.pipeline.models.comirec import ComiRecDR, ComiRecSA
 from freshrec.pipeline.models.kgpatls import Kgpatls
 from freshrec.pipeline.models.mind import Mind
+from freshrec.pipeline.models.transformer import Transformer
 
 MODELS: dict[str, type[Model]] = {
+    "transformer": Transformer,
     "comirec-sa": ComiRecSA,
     "comirec-dr": ComiRecDR,
     "mind": Mind,

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from freshrec.pipeline.data.arrays import Array
 from freshrec.pipeline.data.tables import Tables
 from freshrec.pipeline.data.timelines import Queries, Timelines
-from freshrec.pipeline.models.embedding import Embedding
+from freshrec.pipeline.models.embedding import USUAL_TRAINING, Embedding, RowTraining
 from freshrec.pipeline.settings.models import ModelSettings
 
 MASKED = -1e9
@@ -27,6 +27,9 @@ type Offer = Literal["interest vectors", "candidate scores"]
 class Interests:
     vectors: Tensor  # [B, K, d]
     mask: Tensor  # [B, K]
+
+    def take(self, rows: Array) -> Interests:
+        return Interests(self.vectors[rows], self.mask[rows])
 
 
 @dataclass(frozen=True)
@@ -56,11 +59,16 @@ class Model(nn.Module):
     offers: ClassVar[frozenset[Offer]] = frozenset({"candidate scores"})
     keeps_memory: ClassVar[bool] = False
     """Whether the model has a state for each user under every update method."""
+    target_weights: ClassVar[Array] = (0.55 ** np.arange(8)).astype(np.float32)
+    """The weight of each of the events that follow an example's history."""
+    reads_targets: ClassVar[bool] = False
+    """Whether `loss` predicts each target from those before it. One example then serves a whole run of events."""
+    item_training: ClassVar[RowTraining] = USUAL_TRAINING
 
     def __init__(self, tables: Tables, settings: ModelSettings) -> None:
         super().__init__()
         self.settings = settings
-        self.items = Embedding(tables, "items", settings.dimension)
+        self.items = Embedding(tables, "items", settings.dimension, training=self.item_training)
 
     def encode(self, histories: Histories) -> Interests:
         raise NotImplementedError
@@ -84,14 +92,21 @@ class Model(nn.Module):
 
     def loss(self, interests: Interests, targets: Targets) -> Tensor:
         """[B, T]: sampled softmax. With negatives drawn by popularity, a score is affinity beyond popularity."""
-        negatives = self.affinities(interests, targets.negatives).flatten(1)
-        # The log of the summed exponentials, by the fused kernel: three times as fast as `logsumexp` and its gradient.
-        against = negatives[:, :1] - negatives.log_softmax(1)[:, :1]
+        against = log_sum_exp(self.affinities(interests, targets.negatives).flatten(1))
         return F.softplus(against - self.score(interests, targets.items))
 
     def interests_in(self, encoded: Interests) -> Interests:
         """The vectors of `encode` that are interests, whose dot product with an item is an affinity. Here, none."""
         return Interests(encoded.vectors[:, :0], encoded.mask[:, :0])
+
+    def nearest_interest(self, interests: Interests, items: Tensor) -> Array:
+        """[B, C]: the number of each item's nearest interest. Those in the mask are numbered from 1."""
+        return interests.mask.cumsum(1).gather(1, self.affinities(interests, items).argmax(1)).cpu().numpy()
+
+    def probes(self, encoded: Interests) -> Tensor:
+        """[B, n, d]: the vectors that an index is searched with; zeros for none."""
+        interests = self.interests_in(encoded)
+        return interests.vectors * interests.mask[..., None]
 
     def indexable_rows(self) -> Array:
         """The items that an index can find by their dot product with an interest. Here, none."""
@@ -128,3 +143,8 @@ class Model(nn.Module):
         memory = Interests(self.tensor(stored["vector"]).float() * self.tensor(held)[..., None], self.tensor(held))
         new = self.tensor(held & (stored["born"] == UNBORN))
         return Histories(self.tensor(items * mask), self.tensor(mask), events, memory, new, queries)
+
+
+def log_sum_exp(scores: Tensor) -> Tensor:
+    """Along the last axis, which is kept. The fused kernel is three times as fast as `logsumexp` and its gradient."""
+    return scores[..., :1] - scores.log_softmax(-1)[..., :1]

@@ -10,11 +10,19 @@ from torch import Tensor, nn
 from freshrec.pipeline.data.arrays import Array, distinct
 from freshrec.pipeline.data.tables import Tables
 
-_INITIAL_SCALE = 0.05
 # Adagrad's sum leaks, or a popular item would stop learning after some months of refreshes.
 _SQUARES_KEPT = 0.995
-# Without it a rare item would jump a whole step on its first event, and overfit to that one user.
-_CAUTION = 1.0
+
+
+@dataclass(frozen=True)
+class RowTraining:
+    scale: float = 0.05
+    """The standard deviation of a row's first values."""
+    caution: float = 1.0
+    """Added to Adagrad's sum. Without it a rare item would jump a whole step on its first event, and overfit."""
+
+
+USUAL_TRAINING = RowTraining()
 
 
 @dataclass(frozen=True)
@@ -28,8 +36,9 @@ class Embedding(nn.Module):
 
     anchor: Tensor
 
-    def __init__(self, tables: Tables, name: str, dimension: int, of: str = "items") -> None:
+    def __init__(self, tables: Tables, name: str, dimension: int, of: str = "items", training: RowTraining = USUAL_TRAINING) -> None:
         super().__init__()
+        self._training = training
         self.vectors = tables.rows(f"model.{name}", (dimension,), np.float32, of)
         self.squares = tables.rows(f"model.{name}.squares", (), np.float32, of)
         self.vocabulary = tables.vocabulary(of)
@@ -65,7 +74,7 @@ class Embedding(nn.Module):
     def start(self, rows: Array, rng: np.random.Generator) -> None:
         """Give first values to those of these distinct rows that have none."""
         rows = rows[~self.trained(rows) & (rows > 0)]
-        self.vectors.write(rows, rng.normal(0, _INITIAL_SCALE, (len(rows), self.vectors.data.shape[1])))
+        self.vectors.write(rows, rng.normal(0, self._training.scale, (len(rows), self.vectors.data.shape[1])))
         self.squares.write(rows, 1e-12)
 
     def gradients(self) -> RowGradients:
@@ -87,7 +96,7 @@ class Embedding(nn.Module):
         """Row-wise Adagrad, with weight decay on the rows that were read."""
         rows, total = gradients.rows.numpy(), gradients.values
         squares = torch.from_numpy(self.squares.data[rows]) * _SQUARES_KEPT + total.square().mean(1)
-        size = (rate / (squares + _CAUTION).sqrt())[:, None]
+        size = (rate / (squares + self._training.caution).sqrt())[:, None]
         vectors = torch.from_numpy(self.vectors.data.take(rows, 0))
         self.vectors.write(rows, vectors.mul_(1 - decay).addcmul_(total, size, value=-1).numpy())
         self.squares.write(rows, squares.numpy())

@@ -11,28 +11,47 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from freshrec.pipeline.data.arrays import Array
+from freshrec.pipeline.data.arrays import Array, draw
 from freshrec.pipeline.data.tables import Tables, from_json_array, to_json_array
+from freshrec.pipeline.models.base import MASKED
 from freshrec.pipeline.ranking.columns import registered_features
 from freshrec.pipeline.updates.optimiser import Adam
 
 _HIDDEN = 32
 _WEIGHTS = ("blend.linear", "blend.hidden", "blend.bias", "blend.output")
 _QUERIES_AT_ONCE = 64
+_SAMPLE = 56
+_REMEMBERED = 4000
+"""The queries of earlier fits that count against a new window's."""
+# A few hundred queries would overfit even so small a network, so each fit drops units and holds the weights back.
+_DROPOUT, _HIDDEN_PENALTY, _LINEAR_PENALTY = 0.3, 8, 30
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """Queries whose candidates held a target."""
+    """Queries whose candidates held a target, each with a sample of those candidates."""
 
     features: Array  # [Q, C, F], half precision
-    real: Array  # [Q, C]
-    gain: Array  # [Q, C]: what showing the candidate would have added to the query's recall
+    log_weight: Array  # [Q, C]: the log of how many candidates each one stands for; MASKED for padding
+    gain: Array  # [Q, C]: what showing the candidates that it stands for would have added to the query's recall
 
     @classmethod
-    def of(cls, items: Array, features: Array, gain: Array) -> Outcomes:
-        hit = gain.any(1)
-        return cls(torch.from_numpy(features[hit]).half().numpy(), items[hit] > 0, gain[hit].astype(np.float32))
+    def of(cls, items: Array, scores: Array, features: Array, gain: Array) -> Outcomes:
+        """Priority sampling (Duffield et al.) keeps every sum unbiased. It favours targets and high scores."""
+        hit = np.flatnonzero(gain.any(1))
+        items, gain, scores = items[hit], gain[hit], np.where(items > 0, scores, MASKED)[hit]
+        size = np.exp(np.maximum((scores - scores.max(1, keepdims=True)) / 2, -8))
+        size += (gain > 0) * size.sum(1, keepdims=True) / (gain > 0).sum(1, keepdims=True)
+        priority = (items > 0) * size / (1 - draw(items, items.sum(1, keepdims=True)))
+        order = np.argsort(-priority, 1)
+        kept = np.arange(len(hit))[:, None], order[:, :_SAMPLE]
+        bar = priority[kept[0], order[:, _SAMPLE : _SAMPLE + 1]].sum(1, keepdims=True)
+        weight = np.maximum(1, bar / size[kept])
+        return cls(
+            torch.from_numpy(features[hit[:, None], kept[1]]).half().numpy(),
+            np.where(items[kept] > 0, np.log(weight), MASKED).astype(np.float32),
+            (gain[kept] * weight).astype(np.float32),
+        )
 
 
 class Blend:
@@ -76,22 +95,29 @@ class Blend:
         """Go on from the present weights, by a softmax over each query's candidates."""
         if not (count := sum(len(part.gain) for part in outcomes)):
             return
-        features, real, gain = (
-            _stack([getattr(part, name) for part in outcomes]) for name in ("features", "real", "gain")
+        features, log_weight, gain = (
+            _stack([getattr(part, name) for part in outcomes], padding)
+            for name, padding in (("features", 0), ("log_weight", MASKED), ("gain", 0))
         )
-        self._measure(features, real)
+        self._measure(features, log_weight > MASKED)
         # The more it has seen, the less one window may move it.
-        share = count / (count + min(self.queries, 4000))
-        epochs, rate = round(2 + 8 * share), 0.002 + 0.008 * share**2
+        seen = count + min(self.queries, _REMEMBERED)
+        epochs, rate = round(2 + 8 * count / seen), 0.002 + 0.008 * (count / seen) ** 2
         weights = [torch.tensor(self._whole[name], requires_grad=True) for name in _WEIGHTS]
-        optimiser = Adam(weights, rate, decay=0.05)
+        linear, hidden, bias, output = weights
+        optimiser, registered = Adam(weights, rate), registered_features()
+        initial = torch.tensor([registered[name] for name in self.features])
         parts = -(-count // _QUERIES_AT_ONCE)
         steps = [part for _ in range(epochs) for part in np.array_split(rng.permutation(count), parts)]
         for number, step in enumerate(steps):
             optimiser.rate = rate * min(1, 2 * (1 - number / len(steps))) * len(step) / _QUERIES_AT_ONCE
             rows = torch.from_numpy(step)
-            scores = self._forward(weights, features.index_select(0, rows).float()).masked_fill(~real[rows], -1e9)
-            torch.autograd.backward(-(scores.log_softmax(1) * gain[rows]).sum() / len(step))
+            kept = torch.from_numpy(rng.random((len(step), _HIDDEN), np.float32) >= _DROPOUT) / (1 - _DROPOUT)
+            scores = self._forward([linear, hidden, bias, output * kept], features.index_select(0, rows).float())
+            log_chances = scores - (scores + log_weight[rows]).logsumexp(1, keepdim=True)
+            penalty = _HIDDEN_PENALTY * (hidden.square().sum() + output.square().sum())
+            penalty = penalty + _LINEAR_PENALTY * (linear - initial).square().sum()
+            torch.autograd.backward(penalty / seen - (log_chances * gain[rows]).sum() / len(step))
             optimiser.step()
         self._whole |= {name: weight.detach().numpy() for name, weight in zip(_WEIGHTS, weights, strict=True)}
         self._whole["blend.queries"] = self._whole["blend.queries"] + count
@@ -101,7 +127,7 @@ class Blend:
         step = max(1, len(features) // 500)
         sample = features[::step][real[::step]].float()
         low, high = self._whole["blend.range"]
-        unsettled = (low > high) | (self.queries < 200)
+        unsettled = (low >= high) | (self.queries < 200)
         low, high = np.minimum(low, sample.amin(0).numpy()), np.maximum(high, sample.amax(0).numpy())
         self._whole["blend.range"] = np.stack([low, high])
         if unsettled.any():
@@ -118,7 +144,7 @@ class Blend:
         flat = features.flatten(0, 1)
         hidden = scale[:, None] * hidden
         units = torch.addmm(bias - mean @ hidden, flat.clamp(limits[0], limits[1]), hidden).relu_()
-        return (flat @ linear + units @ output).view(features.shape[:2])
+        return features @ linear + (units.view(*features.shape[:2], -1) @ output[..., None])[..., 0]
 
 
 def _for_features(linear: Array, hidden: Array) -> dict[str, Array]:
@@ -132,9 +158,10 @@ def _for_features(linear: Array, hidden: Array) -> dict[str, Array]:
     }
 
 
-def _stack(parts: list[Array]) -> Tensor:
+def _stack(parts: list[Array], padding: float) -> Tensor:
     """Join along the queries, padding the candidates to one width."""
-    joined = np.zeros((sum(map(len, parts)), max(part.shape[1] for part in parts), *parts[0].shape[2:]), parts[0].dtype)
+    shape = sum(map(len, parts)), max(part.shape[1] for part in parts), *parts[0].shape[2:]
+    joined = np.full(shape, padding, parts[0].dtype)
     for start, part in zip(np.cumsum([0, *map(len, parts)]), parts, strict=False):
         joined[start : start + len(part), : part.shape[1]] = part
     return torch.from_numpy(joined)

@@ -65,12 +65,13 @@ class Ranker:
 def _is_informed(context: Context, listed: Array) -> Array:
     """[Q]: whether anything that the user liked had a say in their list [Q, k].
 
-    An item has a say through its vector or its co-visits, or by being listed again.
+    An item has a say through its vector, its co-visits or its content, or by being listed again.
     """
     liked = context.history["item"] * (context.history["weight"] > 0)
     informed: Array = (context.signals.covisits.neighbours.data[liked[:, :RECENT], 0] > 0).any(1)
     if not informed.all():
         informed |= (member(listed, liked) & (listed > 0)).any(1)
+        informed |= context.signals.content.describes(liked[:, :RECENT]).any(1)
         if context.encoding is not None:
             informed |= context.encoding.histories.mask.any(1).cpu().numpy()
     return informed

@@ -7,7 +7,7 @@ from freshrec.pipeline.ranking.blend import Blend
 from freshrec.pipeline.ranking.columns import FeatureColumns
 from freshrec.pipeline.retrieval.context import Context
 
-TRENDING = "trending"
+TRENDING, NEW = "trending", "new item"
 _LEAST_LIFT = 0.25
 
 

@@ -44,6 +44,7 @@ def find_candidates(sources: Mapping[str, CandidateSource], context: Context, se
 
     # The other entries get distinct priorities, because a partition of many equal values is slow.
     priority = np.where(open_, priority.astype(np.float32), -numbers.astype(np.float32)).reshape(entries.shape)
-    chosen = top(priority, len(search.pool.items) + 1 if search.only_pool else search.size) + rows * entries.shape[1]
+    size = search.size + sum(one.extra_places for one in proposals.values())
+    chosen = top(priority, len(search.pool.items) + 1 if search.only_pool else size) + rows * entries.shape[1]
     items = (entries.take(chosen) * open_[chosen]).astype(np.int64)
     return Candidates(items, {name: summed.take(chosen) for name, summed in sums.items()})

@@ -1,6 +1,6 @@
 """What candidate sources and feature groups may know about a batch of queries."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries
 from freshrec.pipeline.models.base import Histories, Interests, Model
 from freshrec.pipeline.retrieval.eligibility import Eligibility
 from freshrec.pipeline.signals.counts import Signals
+from freshrec.pipeline.signals.trend import Pool
 
 RECENT = 30
 RECENCY = np.arange(RECENT, dtype=np.float32)
@@ -29,6 +30,10 @@ class Encoding:
         """The user's interest vectors. A model that has none gives [Q, 0, d]."""
         return self.model.interests_in(self.vectors)
 
+    def affinities(self, items: Array) -> Array:
+        """[Q, n]: the scores that candidates are chosen by, of the items [n] or [Q, n]."""
+        return self.model.retrieve(self.vectors, self.model.tensor(items)).cpu().numpy()
+
 
 @dataclass(frozen=True)
 class Context:
@@ -42,6 +47,7 @@ class Context:
     """[Q, m]: the microseconds from each of those events to its query."""
     blocked: Array
     """[Q, n]: what `Eligibility.blocked` makes of the history."""
+    _shared: dict[str, Array] = field(default_factory=dict)
 
     @classmethod
     def of(cls, queries: Queries, eligibility: Eligibility, model: Model | None) -> Self:
@@ -56,3 +62,16 @@ class Context:
     def recent(self) -> Array:
         """The newest RECENT events of the history."""
         return self.history[:, :RECENT]
+
+    def affinities(self, pool: Pool) -> Array:
+        """[Q, pool]: the model's scores, or zeros. A batch has one pool, so they are computed once for all sources."""
+        if "affinities" not in self._shared:
+            none = np.zeros((len(self.queries), len(pool.items)), np.float32)
+            self._shared["affinities"] = self.encoding.affinities(pool.items) if self.encoding else none
+        return self._shared["affinities"]
+
+    def closed(self, pool: Pool, eligibility: Eligibility) -> Array:
+        """[Q, pool]: whether each query must not get each item. It too is computed once."""
+        if "closed" not in self._shared:
+            self._shared["closed"] = ~eligibility.table(self.blocked, pool.items)
+        return self._shared["closed"]

@@ -10,16 +10,21 @@ from freshrec.pipeline.signals.counts import Signals
 
 @dataclass(frozen=True)
 class Eligibility:
-    """An item is eligible if someone has liked it, the request allows it, and the user's history does not block it."""
+    """An item is eligible if it is liked or on offer, the request allows it, and the user's history does not block it."""
 
     signals: Signals
     exclude_seen: bool
     allowed: Array | None = None
     """By item row, what the catalogue and the request's filters allow. None allows all."""
+    moment: int | None = None
+    """When the catalogue must offer an item that no one has liked. By default, at the signals' clock."""
 
     def for_anyone(self, items: Array) -> Array:
         """Whether each of these item rows, in any shape, is eligible for a user with no history."""
-        known = self.signals.trend.known(items)
+        trend, content = self.signals.trend, self.signals.content
+        known = trend.known(items)
+        if content.revision > 0:
+            known[~known] = content.offered(items[~known], trend.clock if self.moment is None else self.moment)
         return known if self.allowed is None else known & self.allowed[items]
 
     def all_items(self) -> Array:

@@ -45,7 +45,7 @@ class ItemFilters:
         """The search with only the items that the options and the catalogue allow at this moment."""
         signals, rule = self._signals, self._rule(options, moment)
         exclude_seen = search.eligibility.exclude_seen if options.exclude_seen is None else options.exclude_seen
-        eligibility = Eligibility(signals, exclude_seen, self._allowed(rule, options.exclude))
+        eligibility = Eligibility(signals, exclude_seen, self._allowed(rule, options.exclude), moment)
         if options.among is not None:
             rows = np.unique(signals.items.find(options.among))
             rows, listed = rows[eligibility.for_anyone(rows)], np.zeros(len(signals.items), bool)

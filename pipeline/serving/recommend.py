@@ -9,6 +9,8 @@ import polars as pl
 
 from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries, Timelines
 from freshrec.pipeline.ranking.diversity import SHORTLIST, diversify
+from freshrec.pipeline.ranking.features.content import SIMILAR_CONTENT
+from freshrec.pipeline.ranking.reasons import NEW
 from freshrec.pipeline.ranking.lists import Lists
 from freshrec.pipeline.ranking.ranker import Ranker
 from freshrec.pipeline.retrieval.eligibility import Eligibility
@@ -46,6 +48,9 @@ def recommend(
     if request.diversity:
         categories = filters.catalogue.categories_among(filters.entries[lists.items])
         lists = lists.take(diversify(lists.scores, lists.items > 0, categories, k, request.diversity))
+    if request.explain:
+        # Nothing but its content can speak for an item that no one has liked.
+        lists.reasons[~ranker.signals.trend.known(lists.items) & (lists.reasons != SIMILAR_CONTENT)] = NEW
     items = _named(lists, ranker.signals.items.names)
     unknown = set((unmatched or {}).get("among", ()))
     if (request.untouched or request.among) and len(untouched := filters.untouched(request, moment)):
@@ -82,10 +87,11 @@ def _with_untouched(
     # An item that no one has liked may still be one that this user rated low.
     names = eligibility.signals.items.names
     blocked = {names[row] for row in eligibility.blocked(query.recent(KEPT_ITEMS))[0].tolist()}
+    blocked |= {item.item_id for item in items}
     extra = list(islice((name for name in turn if name not in blocked), max(request.untouched, request.k - len(items))))
     items = items[: request.k - len(extra)]
     lowest = min((item.score for item in items), default=0.0)
-    reasons = ("unknown item" if name in unknown else "new item" for name in extra)
+    reasons = ("unknown item" if name in unknown else NEW for name in extra)
     return items + [
         Item(name, lowest, why if request.explain else None) for name, why in zip(extra, reasons, strict=True)
     ]

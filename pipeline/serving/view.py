@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from freshrec.pipeline.data.arrays import unique
 from freshrec.pipeline.data.catalogue import Catalogue
+from freshrec.pipeline.data.tables import Piece
 from freshrec.pipeline.data.timelines import LEAST_EVENTS, Timelines
 from freshrec.pipeline.errors import DamagedVersionError, NotEnoughDataError
 from freshrec.pipeline.ingestion.selection import events_after_version
@@ -23,6 +24,7 @@ from freshrec.pipeline.serving.recommend import Recommendation, recommend
 from freshrec.pipeline.serving.request import Options, Request
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.units import wall_clock
+from freshrec.pipeline.signals.content import UNUSED
 from freshrec.pipeline.store.catalogue import read_items
 from freshrec.pipeline.store.events import read_batches
 from freshrec.pipeline.store.ledger import Ledger, read_ledger
@@ -59,6 +61,11 @@ class _Served:
             self.loaded.signals.repeats.observe(timelines, fresh)
         self.loaded.signals.fold(timelines, fresh)
         self.filters.touch(unique(timelines.item[fresh]))
+
+    def describe(self, items: pl.DataFrame, revision: int) -> None:
+        """Take changed catalogue items into the signals' content."""
+        if (content := self.loaded.signals.content).revision != UNUSED:
+            self.filters.touch(content.describe(items, revision))
 
 
 class View:
@@ -121,16 +128,16 @@ class View:
 
     def interests(self, timelines: Timelines) -> list[Interest]:
         search = self._served.filters.narrow(self.ranker.default_search(), Options(), self._moment)
-        return describe_interests(self.model, self.ranker.signals, search, timelines)
+        return describe_interests(self.model, self.ranker.signals, self.catalogue, search, timelines)
 
     def sync(self, conn: Connection) -> None:
         """Catch up with the store's catalogue, live version and events."""
         live, ledger = read_live(conn), read_ledger(conn)
-        self._sync_catalogue(conn, ledger)
+        changed = self._sync_catalogue(conn, ledger)
         if not live.version and ledger.events < LEAST_EVENTS and self._current is None:
             return
         synced, self._synced = self._synced, None  # If this fails half way, the next call starts from the version.
-        if synced is None or synced[0] != live or not self._fold_new_events(conn, synced[1], ledger):
+        if synced is None or synced[0] != live or not self._follow(conn, synced[1], ledger, changed):
             self._streaming = bool(read_senders(conn))
             try:
                 self._start_from(conn, read_version(conn, live.version) if live.version else None)
@@ -143,8 +150,13 @@ class View:
                 self.damage = str(error)
         self._synced = live, ledger
 
-    def _fold_new_events(self, conn: Connection, before: Ledger, now: Ledger) -> bool:
-        """False if the new batches do not account for the store's events, as after a backup was restored."""
+    def _follow(self, conn: Connection, before: Ledger, now: Ledger, changed: pl.DataFrame | None) -> bool:
+        """Take in the changed items and the new events. False if they do not lead here, as after a restored backup."""
+        if changed is None:
+            return False
+        for part in changed.iter_slices(_EVENTS_IN_PLACE):
+            with self.lock:
+                self._served.describe(part, now.revision)
         if (now.batch, now.events) == (before.batch, before.events):
             return True
         events = read_batches(conn, before.batch)
@@ -171,17 +183,19 @@ class View:
         """The time for availability dates: the present for a store that is fed live, else the log's end."""
         return wall_clock() if self._streaming else self.clock
 
-    def _sync_catalogue(self, conn: Connection, ledger: Ledger) -> None:
+    def _sync_catalogue(self, conn: Connection, ledger: Ledger) -> pl.DataFrame | None:
+        """Returns the items that changed, or None if the whole catalogue had to be read."""
         revision, stamp = self.catalogue.revision, ledger.stamp(ledger.revision)
         if (revision, self._stamp) == (ledger.revision, stamp):
-            return
+            return self.catalogue.items.clear()
         # If the store's history does not have this catalogue's revision, a backup was restored. All is read again.
         old = self.catalogue if self._stamp and ledger.stamp(revision) == self._stamp else Catalogue()
-        changed, filters = read_items(conn, old.revision), None
+        changed, filters, follows = read_items(conn, old.revision), None, old is self.catalogue
+        self._sound &= follows
         catalogue, names = old.updated(changed, ledger.revision), changed["item_id"].to_list()
         if self._current:
             catalogue.showable((), catalogue.period(self._moment))  # Made here, so that no answer waits for it.
-            if old is not self.catalogue or len(names) > _EVENTS_IN_PLACE:
+            if not follows or len(names) > _EVENTS_IN_PLACE:
                 filters = ItemFilters(self.ranker.signals, catalogue)
         with self.lock:
             self.catalogue, self._stamp = catalogue, stamp
@@ -189,19 +203,24 @@ class View:
                 self._current.filters = filters
             elif self._current:
                 self._current.filters.set_catalogue(catalogue, names)
+        return changed if follows else None
 
     def _start_from(self, conn: Connection, version: Version | None) -> None:
         events, settings = events_after_version(conn, version), self._settings
         few = len(events) <= 4 * _EVENTS_IN_PLACE
         if version and few and self._can_move_to(version) and not exclusions_changed(conn, version):
-            self._move(conn, version, events)
-            return
+            pieces = self._served.loaded.read_deltas(conn, version)
+            items = self._items_after(conn, self._served.loaded.revision_after(pieces))
+            if len(items) <= 4 * _EVENTS_IN_PLACE:
+                self._move(conn, version, pieces, items, events)
+                return
         if version:
             loaded = LoadedVersion.load(conn, version, settings)
             apply_exclusions(conn, version, loaded.users, loaded.signals)
         else:
             loaded = LoadedVersion(settle_recipe(conn, settings), settings)
         served = _Served(loaded, self.catalogue, read_exclusions(conn))
+        served.describe(self._items_after(conn, loaded.signals.content.revision), self.catalogue.revision)
         for part in _slices(events, _EVENTS_ON_A_COPY):
             served.fold(part, _stored(conn, version, part))
         with self.lock:
@@ -215,17 +234,24 @@ class View:
             return False
         return version.checkpoint.deltas_size - self.version.checkpoint.deltas_size <= _BYTES_IN_PLACE
 
-    def _move(self, conn: Connection, version: Version, events: pl.DataFrame) -> None:
-        """Read the deltas, and then turn the version in use into this one, in one step."""
+    def _items_after(self, conn: Connection, revision: int) -> pl.DataFrame:
+        if revision in (UNUSED, self.catalogue.revision):
+            return self.catalogue.items.clear()
+        return read_items(conn, revision) if revision else self.catalogue.items
+
+    def _move(
+        self, conn: Connection, version: Version, pieces: list[Piece], items: pl.DataFrame, events: pl.DataFrame
+    ) -> None:
+        """Turn the version in use into this one, with the items and events that came after it, in one step."""
         served, loaded = self._served, self._served.loaded
-        pieces, stored = loaded.read_deltas(conn, version), _stored(conn, version, events)
-        exclusions = read_exclusions(conn)
+        stored, exclusions = _stored(conn, version, events), read_exclusions(conn)
         with self.lock:
             self._sound = False
             renamed = loaded.move_to(version, pieces)
             served.newest, served.exclusions = NewestTimelines(loaded.users), exclusions
             served.filters.drop_domain_masks()
             served.filters.touch(np.array(renamed, np.int64))
+            served.describe(items, self.catalogue.revision)
             served.fold(events, stored)
             self._sound, self.generation = True, self.generation + 1
 

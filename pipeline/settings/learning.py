@@ -7,14 +7,14 @@ from pydantic import Field, ValidationError
 
 from freshrec.pipeline.errors import FormatError
 from freshrec.pipeline.settings.groups import REBUILDS, Group
-from freshrec.pipeline.settings.models import CdhrmSettings, KgpatlsSettings
+from freshrec.pipeline.settings.models import CdhrmSettings, KgpatlsSettings, TransformerSettings
 from freshrec.pipeline.settings.reading import InterestSettings
 from freshrec.pipeline.settings.units import DAY, SECOND, Duration
 from freshrec.pipeline.settings.updates import FpskdSettings, ImsrSettings
 
 
 class RecipeSettings(Group):
-    model: Annotated[str, REBUILDS] = Field("comirec-sa", description="The model.")
+    model: Annotated[str, REBUILDS] = Field("transformer", description="The model.")
     update: str = Field("imsr", description="The update method.")
     ranker: Annotated[Literal["blend", "model", "signals"], REBUILDS] = Field(
         "blend", description="Rank by the blend, by the model alone, or by a blend without the model."
@@ -50,6 +50,7 @@ class LearningSettings(
     SignalSettings,
     IndexSettings,
     GateSettings,
+    TransformerSettings,
     KgpatlsSettings,
     CdhrmSettings,
     ImsrSettings,

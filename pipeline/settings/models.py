@@ -25,6 +25,11 @@ class ModelSettings(Group):
     dropout: float = Field(0.2, ge=0, lt=1, description="Dropout on history items and on interests.")
 
 
+class TransformerSettings(ModelSettings):
+    layers: Annotated[int, REBUILDS] = Field(2, ge=1, le=8, description="The transformer's layers.")
+    heads: Annotated[int, REBUILDS] = Field(2, ge=1, le=8, description="Attention heads in each of its layers.")
+
+
 class KgpatlsSettings(ModelSettings, TrainingSettings):
     hops: Annotated[int, REBUILDS] = Field(
         1, ge=1, le=3, description="KGPATLS's graph layers. Each multiplies its cost."

@@ -7,6 +7,8 @@ from freshrec.pipeline.data.tables import Tables
 from freshrec.pipeline.data.timelines import Timelines
 from freshrec.pipeline.progress import track
 from freshrec.pipeline.settings.learning import SignalSettings
+from freshrec.pipeline.signals.audience import Audiences
+from freshrec.pipeline.signals.content import Content
 from freshrec.pipeline.signals.covisits import Covisits
 from freshrec.pipeline.signals.repeats import Repeats
 from freshrec.pipeline.signals.trend import Trend
@@ -23,6 +25,8 @@ class Signals:
         self.trend = Trend(tables, settings.trend_half_life)
         self.covisits = Covisits(tables, settings.neighbours)
         self.repeats = Repeats(tables)
+        self.audiences = Audiences(tables)
+        self.content = Content(tables)
         self.domains = tables.rows("signals.domains", (_DOMAINS_PER_ITEM,), np.int16)  # Newest first.
         self.items, self.domain_names = tables.vocabulary("items"), tables.vocabulary("domains")
 
@@ -45,6 +49,7 @@ class Signals:
             weights = self._trend_weights(timelines, part)
             self.trend.fold(items, timelines.time[part], weights, until if start == starts[-1] else None)
             self.covisits.fold(timelines, part, self.trend.clock, self.settings.covisit_half_life)
+            self.audiences.fold(timelines, part, self.trend.clock)
             self._note_domains(items, timelines.events.values["domain"][part])
 
     def drop(self, items: Array) -> None:
@@ -60,6 +65,8 @@ class Signals:
         positions = np.flatnonzero(after.time >= after.time[changed].min())
         changes = self._trend_weights(after, positions) - self._trend_weights(before, positions)
         self.covisits.correct(before, after, positions, self.trend.clock, self.settings.covisit_half_life)
+        self.audiences.fold(before, positions, self.trend.clock, -1)
+        self.audiences.fold(after, positions, self.trend.clock)
         positions, changes = positions[changes.any(1)], changes[changes.any(1)]
         self.covisits.drop(self.trend.correct(after.item[positions], after.time[positions], changes))
 

@@ -11,6 +11,8 @@ from freshrec.pipeline.errors import NotEnoughDataError
 from freshrec.pipeline.evaluation.record import TrackRecord
 from freshrec.pipeline.ingestion.selection import events_of_tasks
 from freshrec.pipeline.settings.operating import DeviceSettings
+from freshrec.pipeline.signals.content import Content
+from freshrec.pipeline.store.catalogue import current_revision, read_items
 from freshrec.pipeline.store.memories import read_exclusions, read_exemplars
 from freshrec.pipeline.store.tasks import tasks_after
 from freshrec.pipeline.training.exemplars import locate
@@ -50,6 +52,7 @@ def from_live(conn: Connection, job: Job, live: LoadedVersion, rng: np.random.Ge
     pointers = read_exemplars(conn, live.version.number)
     timelines, fresh = live.users.with_events(conn, events_of_tasks(conn, job.tasks), pointers["user_id"].to_list())
     timelines = timelines.excluding(read_exclusions(conn))
+    _follow_catalogue(conn, live.signals.content)
     learner = Learner(live.weights, live.ranker, timelines, locate(pointers, timelines), job.settings, rng)
     running = live.version.running | {"backfilled": [float(job.backfilled)]}
     if job.tasks and not job.judges_noise:
@@ -72,5 +75,11 @@ def from_nothing(conn: Connection, job: Job, hardware: DeviceSettings, rng: np.r
             f"There is not enough data to train on: {liked} of the {LEAST_EVENTS} events needed at the least. "
             "Ingest more events."
         )
+    _follow_catalogue(conn, loaded.signals.content)
     learner = Learner(loaded.weights, loaded.ranker, timelines, fresh[:0], job.settings, rng)
     return NextVersion(loaded, learner, fresh, TrackRecord({}))
+
+
+def _follow_catalogue(conn: Connection, content: Content) -> None:
+    if content.revision != (revision := current_revision(conn)):
+        content.describe(read_items(conn, max(content.revision, 0)), revision)

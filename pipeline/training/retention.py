@@ -70,6 +70,7 @@ def free_dead_items(
     dead = np.flatnonzero(trend.known() & (trend.last_seen() < trend.clock - settings.keep_items))
     if len(dead) < _DEAD_SHARE * len(vocabularies.items):
         return dead[:0]
+    signals.content.forget(dead)
     vocabularies.free_items(dead, version)
     index.update(dead)
     signals.drop(dead)

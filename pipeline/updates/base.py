@@ -15,6 +15,7 @@ from freshrec.pipeline.updates.training import train
 
 _USERS_AT_ONCE = 2048
 _PASSES_AT_THE_CAP = 3
+_FEW_EVENTS = 12_000
 
 
 class Finetune:
@@ -34,10 +35,14 @@ class Finetune:
         """Train the model, and return the timelines with the active users' new memories."""
         data = self.prepare(data)
         examples = Examples(self.model, data, self.replay(data), self.settings)
-        # A long log needs fewer passes than a short one, and its time should not run away.
-        epochs = min(epochs, _PASSES_AT_THE_CAP * self.settings.max_examples // max(len(examples.fresh), 1))
-        train(self.model, examples, self.loss, epochs, self.rng)
+        train(self.model, examples, self.loss, self.passes(epochs, max(len(examples.fresh), 1)), self.rng)
         return self.remember(data)
+
+    def passes(self, epochs: int, events: int) -> int:
+        """Many events need fewer passes than a few, and their time should not run away."""
+        if self.model.reads_targets:  # Each pass makes a prediction for every event, not for one in `stride`.
+            epochs = min(epochs, max(-(-epochs // 3), epochs * _FEW_EVENTS // events))
+        return min(epochs, _PASSES_AT_THE_CAP * self.settings.max_examples // events)
 
     def prepare(self, data: TrainingData) -> TrainingData:
         """Look at the data before the model is trained on it."""

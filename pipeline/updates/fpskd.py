@@ -110,9 +110,7 @@ class Fpskd(RandomReplay):
         _, rows, known = np.intersect1d(batch.positions, self.teacher.positions, return_indices=True)
         if not len(rows):
             return loss
-        chosen = self.model.tensor(rows)
-        taught = Interests(interests.vectors[chosen], interests.mask[chosen])
-        return loss + self.weight * self.teacher[known].loss(self.model, taught)
+        return loss + self.weight * self.teacher[known].loss(self.model, interests.take(rows))
 
 
 def _first(targets: Targets) -> Targets:

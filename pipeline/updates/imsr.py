@@ -90,7 +90,7 @@ class Imsr(Finetune):
         rows = histories.new.any(1).nonzero().flatten()
         new, own = histories.new[rows][..., None], interests.vectors[rows]
         rest = orthogonal_part(own, histories.memory.vectors[rows] * ~new)
-        return Interests(interests.vectors.index_copy(0, rows, torch.where(new, rest, own)), interests.mask)
+        return replace(interests, vectors=interests.vectors.index_copy(0, rows, torch.where(new, rest, own)))
 
     @torch.no_grad()
     def _claims(self, timelines: Timelines, positions: Array) -> tuple[Array, Array]:

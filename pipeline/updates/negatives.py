@@ -5,11 +5,11 @@ from typing import Protocol
 import numpy as np
 
 from freshrec.pipeline.data.arrays import Array
-from freshrec.pipeline.data.tables import Vocabulary
+from freshrec.pipeline.models.embedding import Embedding
 
 
 class Negatives(Protocol):
-    def draw(self, targets: Array, items: Vocabulary, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, targets: Array, items: Embedding, count: int, rng: np.random.Generator) -> Array:
         """`count` item rows, for a batch from the period that has these targets."""
 
     def log_popularity(self, counts: Array) -> Array:
@@ -19,7 +19,7 @@ class Negatives(Protocol):
 class SamePeriod:
     """Draws from the period's own targets. What is popular at the time cancels out, and affinity is left."""
 
-    def draw(self, targets: Array, items: Vocabulary, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, targets: Array, items: Embedding, count: int, rng: np.random.Generator) -> Array:
         return rng.choice(targets, count).astype(np.int64)
 
     def log_popularity(self, counts: Array) -> Array:
@@ -30,9 +30,10 @@ class SamePeriod:
 class Uniform:
     """Draws any item, so that the model learns popularity too."""
 
-    def draw(self, targets: Array, items: Vocabulary, count: int, rng: np.random.Generator) -> Array:
-        # A freed row must stay untrained, for the next item that takes it.
-        return np.array([row if items.names[row] else 0 for row in rng.integers(1, len(items), count).tolist()])
+    def draw(self, targets: Array, items: Embedding, count: int, rng: np.random.Generator) -> Array:
+        # A freed row must stay untrained, for the next item that takes it. So must an item that has no event.
+        rows = rng.integers(1, len(items.vocabulary), count)
+        return rows * items.trained(rows)
 
     def log_popularity(self, counts: Array) -> Array:
         return np.zeros(counts.shape)

@@ -8,8 +8,8 @@ from torch.optim.adam import adam
 class Adam:
     """torch's functional Adam. The `torch.optim` classes import the compiler, which takes seconds."""
 
-    def __init__(self, weights: list[Tensor], rate: float, decay: float = 0.0) -> None:
-        self.weights, self.rate, self.decay = weights, rate, decay
+    def __init__(self, weights: list[Tensor], rate: float) -> None:
+        self.weights, self.rate = weights, rate
         self._means = [torch.zeros_like(weight) for weight in weights]
         self._squares = [torch.zeros_like(weight) for weight in weights]
         self._steps = [torch.zeros((), device=weight.device) for weight in weights]
@@ -24,8 +24,8 @@ class Adam:
     def step(self) -> None:
         adam(
             self.weights, self.gradients(), self._means, self._squares, [], self._steps,
-            fused=True, decoupled_weight_decay=True, amsgrad=False, maximize=False,
-            beta1=0.9, beta2=0.99, lr=self.rate, weight_decay=self.decay, eps=1e-8,
+            fused=True, amsgrad=False, maximize=False,
+            beta1=0.9, beta2=0.99, lr=self.rate, weight_decay=0.0, eps=1e-8,
         )  # fmt: skip
         for weight in self.weights:
             weight.grad = None

@@ -18,6 +18,8 @@ from freshrec.pipeline.versions import checkpoints
 from freshrec.pipeline.versions.users import TimelineReader
 from freshrec.pipeline.versions.weights import Weights
 
+_REVISION = "signals/whole/content.revision"
+
 
 class LoadedVersion:
     """The three parts of a version: `users`, `signals` and `weights`. With no `version` it is untrained."""
@@ -57,6 +59,11 @@ class LoadedVersion:
         assert self.version is not None
         return list(checkpoints.unpack(conn, version, self.parts, len(self.version.checkpoint.chain)))
 
+    def revision_after(self, pieces: list[Piece]) -> int:
+        """The revision of the catalogue that the content will have after a move by these pieces."""
+        stored = [piece[_REVISION] for piece in pieces if _REVISION in piece]
+        return int(stored[-1][0]) if stored else self._revision
+
     def move_to(self, version: Version, pieces: Iterable[Piece]) -> list[int]:
         """Drop what has changed since `settle`, and take in the rest of the version's chain.
 
@@ -89,6 +96,6 @@ class LoadedVersion:
 
     def settle(self, version: Version | None) -> None:
         """Take the present contents to be this stored version."""
-        self.version = version
+        self.version, self._revision = version, self.signals.content.revision
         for tables in self.parts.values():
             tables.settle()

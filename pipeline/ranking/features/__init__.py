@@ -2,6 +2,8 @@
 
 from freshrec.pipeline.ranking.features.activity import ActivityFeatures
 from freshrec.pipeline.ranking.features.base import FeatureGroup
+from freshrec.pipeline.ranking.features.content import ContentFeatures
+from freshrec.pipeline.ranking.features.audience import AudienceFeatures
 from freshrec.pipeline.ranking.features.covisits import CovisitFeatures
 from freshrec.pipeline.ranking.features.history import HistoryFeatures
 from freshrec.pipeline.ranking.features.likeness import LikenessFeatures
@@ -15,4 +17,6 @@ FEATURE_GROUPS: dict[str, FeatureGroup] = {
     "model": ModelFeatures(),
     "likeness": LikenessFeatures(),
     "activity": ActivityFeatures(),
+    "content": ContentFeatures(),
+    "audience": AudienceFeatures(),
 }

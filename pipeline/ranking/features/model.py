@@ -47,8 +47,8 @@ class ModelFeatures(FeatureGroup):
         encoding = context.encoding
         if encoding is None or not (count := encoding.interests.mask.shape[1]):
             return super().reasons(context, items)
-        nearest = encoding.model.affinities(encoding.interests, encoding.model.tensor(items)).argmax(1).cpu().numpy()
-        labels: Array = np.array([f"interest {slot + 1}" for slot in range(count)], object)[nearest]
+        nearest = encoding.model.nearest_interest(encoding.interests, encoding.model.tensor(items))
+        labels: Array = np.array([f"interest {slot + 1}" for slot in range(count)], object)[nearest - 1]
         return labels
 
 

@@ -16,6 +16,8 @@ class Proposals:
     """Named values [Q, n]. Each is summed over a query's proposals of the same item, for feature groups to read."""
     ranked_by: tuple[str, ...] | None = None
     """The evidence by which these items compete for the places that are left. With None, each is sure of a place."""
+    extra_places: int = 0
+    """The candidates that each query gets beyond the search's size, so that these crowd out no others."""
 
 
 type CandidateSource = Callable[[Context, Search], Proposals]

@@ -1,10 +1,13 @@
-"""The items most like one item, by the cosine of their vectors and of their co-visits together."""
+"""The items most like one item, by the cosines of their vectors, their co-visits and their content together."""
 
 import numpy as np
 
 from freshrec.pipeline.data.arrays import Array, top
 from freshrec.pipeline.data.timelines import Queries
 from freshrec.pipeline.errors import NotFoundError
+from freshrec.pipeline.ranking.features.content import SIMILAR_CONTENT
+from freshrec.pipeline.retrieval.likeness import likeness
+from freshrec.pipeline.signals.content import Content
 from freshrec.pipeline.ranking.lists import Lists
 from freshrec.pipeline.ranking.ranker import Ranker
 from freshrec.pipeline.ranking.reasons import TRENDING
@@ -14,7 +17,8 @@ from freshrec.pipeline.serving.kinds.base import ListKind
 from freshrec.pipeline.serving.request import Request
 from freshrec.pipeline.signals.covisits import Covisits
 
-_REASONS = np.array([TRENDING, "suits the same taste", "goes with this item"], object)
+_CONTENT_WEIGHT = 0.7
+_REASONS = np.array([TRENDING, "suits the same taste", "goes with this item", SIMILAR_CONTENT], object)
 
 
 class Similar(ListKind):
@@ -25,17 +29,18 @@ class Similar(ListKind):
         signals, model = ranker.signals, ranker.scorer.model
         seeds = signals.items.find(request.items)
         if not (row := int(seeds[0])):
-            raise NotFoundError(f"Item {request.items[0]!r} has no event yet, so nothing is known to be like it.")
+            raise NotFoundError(f"Item {request.items[0]!r} has no event and is not in the catalogue.")
         vector = None if model is None else model.tensor(model.items.vectors.data[None, None, row])
         rows = related_items(signals, search, seeds, vector, length)
         alike = np.zeros(len(rows), np.float32) if model is None else _cosines(model.items.vectors.data, rows, row)
         together = _together(signals.covisits, rows, row)
-        scores = alike + 1e-5 * (signals.trend.log_prior(rows) + 30) + together  # Trend only breaks ties.
+        described = _CONTENT_WEIGHT * _alike_in_content(signals.content, rows, row)
+        scores = alike + 1e-5 * (signals.trend.log_prior(rows) + 30) + together + described  # Trend only breaks ties.
 
         lists, best = Lists.empty(np.ones(1, bool), length), top(scores, length)
         best = best[lists.keep_best(np.zeros(1, int), rows[None, best], scores[None, best], rows[None, best] > 0)[0]]
         if request.explain:
-            lists.reasons[0, : len(best)] = _REASONS[np.argmax([0 * alike[best], alike[best], together[best]], 0)]
+            lists.reasons[0, : len(best)] = _REASONS[np.argmax(np.array([0 * alike, alike, together, described])[:, best], 0)]
         return lists
 
 
@@ -44,6 +49,14 @@ def _cosines(table: Array, rows: Array, row: int) -> Array:
     # The added constant holds back barely trained items, whose short vectors point anywhere.
     lengths = np.sqrt(np.einsum("nd,nd->n", vectors, vectors) + 0.25)
     cosines: Array = vectors @ vector / (lengths * np.sqrt(vector @ vector + 0.25))
+    return cosines
+
+
+def _alike_in_content(content: Content, rows: Array, row: int) -> Array:
+    """The mean cosine over the fields."""
+    cosines, seed, weight = np.zeros(len(rows), np.float32), np.array([[row]]), np.ones((1, 1, 1), np.float32)
+    for field in content.fields if len(rows) else ():
+        cosines += likeness(content, field, seed, weight, rows[None])[0, :, 0] / len(content.fields)
     return cosines
 
 

@@ -1,0 +1,25 @@
+"""What kind of user each candidate's events come from, and how well this user fits that."""
+
+import numpy as np
+
+from freshrec.pipeline.data.arrays import Array
+from freshrec.pipeline.ranking.features.base import FeatureGroup, FeatureInputs
+from freshrec.pipeline.retrieval.context import RECENCY, Context
+from freshrec.pipeline.signals.audience import TRAITS, visit_traits
+
+
+class AudienceFeatures(FeatureGroup):
+    names = (*TRAITS, *(f"{name}_fit" for name in TRAITS[:3]), *(f"{name}_gap" for name in TRAITS))
+
+    def compute(self, inputs: FeatureInputs, out: Array) -> None:
+        context, (theirs, own) = inputs.context, inputs.described(_leanings)
+        recent = context.recent
+        out[..., :5] = theirs
+        out[..., 5:8] = theirs[..., :3] * 0.2 * (visit_traits(context.queries) - context.signals.audiences.usual[:3])[:, None]
+        weights = (recent["weight"] > 0) * 0.7 ** RECENCY[: recent.shape[1]]
+        weights /= np.maximum(weights.sum(1, keepdims=True), 1e-9)
+        out[..., 8:] = np.abs(theirs - weights[:, None] @ own)
+
+
+def _leanings(context: Context, items: Array) -> Array:
+    return context.signals.audiences.leanings(items)

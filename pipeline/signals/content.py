@@ -1,0 +1,173 @@
+"""What the catalogue says of each item, as TF-IDF terms and as a vector. It is kept up to date item by item."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from freshrec.pipeline.data.arrays import Array, Ragged, rank_in_run, unique
+from freshrec.pipeline.data.schemas import VECTOR
+from freshrec.pipeline.data.tables import Tables
+from freshrec.pipeline.signals import terms
+
+FIELDS = frozendict(words=24, tags=12, buckets=terms.BANDS)
+"""The most terms that an item has in each field."""
+UNUSED = -1
+"""The revision of a version that was fitted without content. Its lists stay as they are until the next refresh."""
+TERM = np.dtype([("term", "<i4"), ("weight", "<f4")])
+_POSTINGS = 32
+_ITEMS_AT_ONCE = 50_000
+_EVER = np.iinfo(np.int64).max
+
+
+class Content:
+    """False while no item has a term."""
+
+    def __init__(self, tables: Tables) -> None:
+        self._items, self.terms, self._whole = tables.vocabulary("items"), tables.vocabulary("terms"), tables.whole
+        self._fields = {name: tables.rows(f"content.{name}", (width,), np.int32) for name, width in FIELDS.items()}
+        self._vectors = tables.rows("content.vectors", (terms.VECTOR_WIDTH,), np.float16)
+        self._offered = tables.rows("content.offered", (2,), np.int64)  # From and until when; zeros if never.
+        self._frequency = tables.rows("content.frequency", (), np.int32, of="terms")
+        self.postings = tables.rows("content.postings", (_POSTINGS,), np.int32, of="terms")
+        """For each term, the items that were given it last. Some may have lost it since."""
+        self._kept: tuple[Array, Array, Ragged] | None = None
+        self._whole |= {
+            "content.revision": np.zeros(1, np.int64),
+            "content.counts": np.zeros(len(FIELDS), np.int64),  # The items that have terms in each field.
+            "content.widths": np.zeros(len(FIELDS), np.int64),  # The most terms that any has had.
+            "content.vector_sum": np.zeros(terms.VECTOR_WIDTH),
+        }
+
+    def __bool__(self) -> bool:
+        return bool(self._whole["content.counts"].any())
+
+    @property
+    def revision(self) -> int:
+        """The catalogue's revision that it has reached."""
+        return int(self._whole["content.revision"][0])
+
+    @property
+    def fields(self) -> list[str]:
+        """Those in which some item has a term."""
+        return [name for name, count in zip(FIELDS, self._whole["content.counts"], strict=True) if count]
+
+    def offered(self, items: Array, moment: int) -> Array:
+        """Whether each item is in the catalogue, not hidden, and available at that moment."""
+        span = self._offered.data.take(items, 0)
+        offered: Array = (span[..., 0] <= moment) & (moment < span[..., 1])
+        return offered
+
+    def describes(self, items: Array) -> Array:
+        """Whether each item has a term that it shares with another."""
+        return self.weighted(self.fields, items.ravel()).lengths.reshape(items.shape) > 0
+
+    def shares(self, field: str, names: list[str]) -> Array:
+        """The share of the items that have each of these terms."""
+        count = self._whole["content.counts"][list(FIELDS).index(field)]
+        shares: Array = (self._frequency.data[self.terms.find(names)] + 1) / (count + 2)
+        return shares
+
+    def weighted(self, fields: Sequence[str], items: Array) -> Ragged:
+        """Each item's TF-IDF vector, as a row of TERM. It has length 1 in each of these fields."""
+        places = [list(FIELDS).index(field) for field in fields]
+        widths, counts = self._whole["content.widths"][places], self._whole["content.counts"][places]
+        blocks = (self._fields[field].data[items, :width] for field, width in zip(fields, widths, strict=True))
+        found = np.hstack([np.zeros((len(items), 0), np.int32), *blocks])
+        # A term of one item alone, such as a serial number, matches nothing and would only dilute the others.
+        frequency = self._frequency.data.take(found)
+        owners, column = np.divmod(kept := np.flatnonzero(frequency > 1), max(found.shape[1], 1))
+        field = np.repeat(np.arange(len(fields)), widths)[column]
+        rarity, part = np.log((counts[field] + 1) / frequency.take(kept)), owners * len(fields) + field
+        values = np.empty(len(kept), TERM)
+        values["term"], values["weight"] = found.take(kept), rarity / np.sqrt(np.bincount(part, rarity**2))[part]
+        return Ragged.from_owners(owners, values, len(items))
+
+    def of_pool(self, items: Array) -> Ragged:
+        """`weighted` in all fields, for items that are asked for again and again."""
+        counts = self._whole["content.counts"]  # Every change of a term replaces this array.
+        if self._kept is None or self._kept[0] is not counts or not np.array_equal(self._kept[1], items):
+            self._kept = counts, items, self.weighted(self.fields, items)
+        return self._kept[2]
+
+    def vectors(self, items: Array) -> Array:
+        """[..., VECTOR_WIDTH], centred and of length 1; zeros for an item without a vector."""
+        given = self._fields["buckets"].data[items, :1] > 0
+        return terms.normalised((self._vectors.data.take(items, 0).astype(np.float32) - self._mean()) * given)
+
+    def describe(self, changed: pl.DataFrame, revision: int) -> Array:
+        """Take in these distinct catalogue items, and return their rows. An item with no event gets a row here."""
+        rows = [self._describe(part) for part in changed.iter_slices(_ITEMS_AT_ONCE)]
+        self._whole["content.revision"] = np.array([revision])
+        return np.concatenate([np.zeros(0, np.int64), *rows])
+
+    def forget(self, rows: Array) -> None:
+        """Call this before the rows of items are freed."""
+        self._set_vectors(rows, np.zeros((len(rows), terms.VECTOR_WIDTH), np.float32))
+        for field, width in FIELDS.items():
+            self._set_terms(field, rows, np.zeros((len(rows), width), np.int32))
+
+    def _describe(self, items: pl.DataFrame) -> Array:
+        rows = self._items.add(items["item_id"].to_list())
+        span = pl.col("available_from").fill_null(-_EVER), pl.col("available_until").fill_null(_EVER)
+        offered = items.select(span).to_numpy() * ~items["hidden"].to_numpy()[:, None]
+        differs = (offered != self._offered.data[rows]).any(1)
+        self._offered.write(rows[differs], offered[differs])
+        self._set_terms("words", rows, self._numbered(terms.words(items), FIELDS["words"]))
+        self._set_terms("tags", rows, self._numbered(terms.tags(items), FIELDS["tags"]))
+        if VECTOR in items or "buckets" in self.fields:
+            self._set_vectors(rows, terms.unit_vectors(items.get_column(VECTOR, default=items["title"].clear(len(rows)))))
+        return rows
+
+    def _set_vectors(self, rows: Array, vectors: Array) -> None:
+        new, old = vectors.astype(np.float16), self._vectors.data[rows]
+        differs = (new != old).any(1)
+        rows, new, old = rows[differs], new[differs], old[differs]
+        self._vectors.write(rows, new)
+        self._whole["content.vector_sum"] = self._whole["content.vector_sum"] + (new.astype(float) - old).sum(0)
+        given, numbers = new.any(1), np.zeros((len(rows), terms.BANDS), np.int32)
+        if given.any():
+            centred = new[given] - self._mean(int(given.sum() - old.any(1).sum()))
+            numbers[given] = self._numbered(terms.buckets(centred), terms.BANDS)
+        self._set_terms("buckets", rows, numbers)
+
+    def _mean(self, added: int = 0) -> Array:
+        """Embeddings often share a large part, which says nothing of any item. The mean of only a few is held back."""
+        mean: Array = self._whole["content.vector_sum"] / (self._whole["content.counts"][-1] + added + 1)
+        return mean.astype(np.float32)
+
+    def _numbered(self, lists: pl.Series, width: int) -> Array:
+        """[n, width]: the rows of each item's first distinct terms."""
+        lists = lists.list.unique(maintain_order=True).list.head(width)
+        flat = lists.filter(lists.list.len() > 0).explode().cast(pl.String)
+        names = flat.unique(maintain_order=True)
+        numbers = flat.replace_strict(names, pl.Series(self.terms.add(names.to_list())), return_dtype=pl.Int32)
+        ragged = Ragged.from_lengths(lists.list.len().to_numpy(), numbers.cast(pl.Int32).to_numpy())
+        return ragged.padded(np.arange(len(lists)), width)[0]
+
+    def _set_terms(self, field: str, rows: Array, new: Array) -> None:
+        table, here = self._fields[field], np.array(list(FIELDS)) == field
+        differs = (new != table.data[rows]).any(1)
+        if not differs.any():
+            return
+        rows, new, old = rows[differs], new[differs], table.data[rows[differs]]
+        table.write(rows, new)
+        touched = unique(np.concatenate([old[old > 0], new[new > 0]])).astype(np.int64)
+        added, lost = (np.bincount(np.searchsorted(touched, one[one > 0]), None, len(touched)) for one in (new, old))
+        self._frequency.write(touched, self._frequency.data[touched] + added - lost)
+        self._whole |= {
+            "content.counts": self._whole["content.counts"] + here * (new.any(1).sum() - old.any(1).sum()),
+            "content.widths": np.maximum(self._whole["content.widths"], here * new.any(0).sum()),
+        }
+        self._post(np.repeat(rows, (new > 0).sum(1)), new[new > 0])
+
+    def _post(self, items: Array, numbers: Array) -> None:
+        """Put each item at the front of its term's postings, unless it is there already."""
+        order = np.argsort(numbers, kind="stable")[::-1]
+        order = order[rank_in_run(numbers[order]) < _POSTINGS][::-1]
+        order = order[(self.postings.data[numbers[order]] != items[order, None]).all(1)]
+        posted, lengths = np.unique(numbers[order].astype(np.int64), return_counts=True)
+        new = Ragged.from_lengths(lengths, items[order]).padded(np.arange(len(posted)), _POSTINGS)[0]
+        places = np.arange(_POSTINGS)
+        source = np.where(places < lengths[:, None], places, _POSTINGS + places - lengths[:, None])
+        self.postings.write(posted, np.take_along_axis(np.hstack([new, self.postings.data[posted]]), source, 1))
