@@ -44,10 +44,21 @@ class Log:
         return path
 
     def split(self) -> TimeSplit:
-        return TimeSplit(self.store(), Settings(), parse_duration(self.window), WINDOWS, parse_moment(self.until))
+        """The last eight windows, which the docs report."""
+        return self._split_until(parse_moment(self.until))
+
+    def earlier_split(self) -> TimeSplit:
+        """The eight windows just before the reported ones. Settings are chosen on these.
+
+        ml-100k starts in the second of them and ml-1m in the third, so there nothing is known before the first queries.
+        """
+        return self._split_until(parse_moment(self.until) - WINDOWS * parse_duration(self.window))
+
+    def _split_until(self, until: int) -> TimeSplit:
+        return TimeSplit(self.store(), Settings(), parse_duration(self.window), WINDOWS, until)
 
 
-LOGS = {
+MAIN_LOGS = {
     log.name: log
     for log in (
         Log("ml-100k", "14d", "1998-04-22"),
@@ -59,6 +70,17 @@ LOGS = {
         Log("amazon-food-kitchen", "60d", "2014-07-23"),
     )
 }
+"""At both horizons, these are the 14 cases of which the docs give geometric means."""
+FURTHER_LOGS = {
+    log.name: log
+    for log in (
+        Log("amazon-beauty", "60d", "2014-07-23"),
+        Log("complete-journey", "7d", "2018-01-01"),
+        Log("retailrocket-buyers", "7d", "2015-09-18"),
+        Log("deskdrop", "7d", "2017-02-28"),
+    )
+}
+LOGS = MAIN_LOGS | FURTHER_LOGS
 
 
 def cached[T](key: str, compute: Callable[[], T]) -> T:
