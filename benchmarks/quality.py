@@ -7,29 +7,17 @@ own until the code under pipeline/ does. Times are CPU seconds on one thread.
 """
 
 import argparse
-import hashlib
-import inspect
-import time
-from functools import cache, partial
-from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
-from benchmarks.logs import LOGS, WINDOWS, cached
-from benchmarks.peers import run_peer
+from benchmarks.logs import LOGS, MAIN_LOGS, WINDOWS
+from benchmarks.peer_lists import CLASSIC_PEERS, PEERS, best_variant, variants
+from benchmarks.runs import DEFAULT, ours, query_users, recalls
 from benchmarks.tables import table
-from freshrec import pipeline
-from freshrec.pipeline.backtest.baselines import Baseline
-from freshrec.pipeline.backtest.split import Predictions, TimeSplit
-from freshrec.pipeline.data.arrays import Array
-from freshrec.pipeline.evaluation.metrics import mean_interval, recall
-from freshrec.pipeline.evaluation.scoring import HORIZONS, Horizon
-from freshrec.pipeline.settings import Settings
-from freshrec.pipeline.versions.recipes import parse_recipe
+from freshrec.pipeline.backtest.split import Predictions
+from freshrec.pipeline.evaluation.metrics import mean_interval
+from freshrec.pipeline.evaluation.scoring import HORIZONS
 
-FAMILIES = ("trending", "ALS", "item kNN", "own history", "SASRec")
-SASREC_LOGS = ("ml-100k",)
 COST_LOGS = ("ml-100k", "movietweetings", "online-retail")
 STUDY_LOGS = ("ml-100k", "movietweetings")
 ABLATIONS = {
@@ -42,62 +30,6 @@ ABLATIONS = {
 }
 
 
-def _digest(*sources: Path) -> str:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
-
-
-_CODE = _digest(*sorted(Path(pipeline.__file__).parent.rglob("*.py")))
-
-
-@cache
-def split(log: str) -> TimeSplit:
-    return LOGS[log].split()
-
-
-def ours(log: str, recipe: str, seed: int = 0) -> Predictions:
-    def run() -> Predictions:
-        # CPU time, so that the figures hold on a busy machine too.
-        with mock.patch("time.perf_counter", time.thread_time):
-            return split(log).run_recipe(recipe, parse_recipe(recipe, Settings(seed=seed)))
-
-    return cached(f"{_CODE}/{log} {recipe} {seed}", run)
-
-
-def _fingerprint(split: TimeSplit) -> str:
-    """Peers' lists are kept by query and item number, and hold only while those mean the same."""
-    queries = (np.stack([query_set.queries.user, query_set.queries.stop]) for query_set in split.query_sets.values())
-    return hashlib.sha256(b"".join(part.tobytes() for part in (split.timelines.item, *queries))).hexdigest()[:12]
-
-
-def peers(log: str) -> list[Predictions]:
-    def counted() -> list[Predictions]:
-        baselines, length = split(log).baselines, split(log).plan.length
-        variants = baselines.standard(length)
-        variants |= {f"trending, half-life {n:g}": Baseline(length * n) for n in (1 / 32, 1 / 8, 2, 8)}
-        if not baselines.exclude_seen:
-            own = {n: Baseline(length / 2, partial(baselines.own, length * n)) for n in (4, 64)}
-            variants |= {f"own history, half-life {n}": baseline for n, baseline in own.items()}
-        for name, family in baselines.families(length).items():
-            variants |= {f"{name}, variant {number}": one for number, one in enumerate(family[1:], 1)}
-        return split(log).run_baselines(variants)
-
-    scripts = ["als", "sasrec"] if log in SASREC_LOGS else ["als"]
-    key = f"peers/{log} {_fingerprint(split(log))}"
-    outside = [cached(f"{key} {name}", partial(run_peer, split(log), name)) for name in scripts]
-    return [
-        *cached(f"{key} counted {_digest(Path(inspect.getfile(Baseline)))}", counted),
-        *(entry for entries in outside for entry in entries),
-    ]
-
-
-def recalls(log: str, horizon: Horizon, *entries: Predictions) -> Array:
-    """Each query's Recall@20, as the mean over these entries."""
-    query_sets = {key: query_set for key, query_set in split(log).query_sets.items() if key[1] == horizon}
-    return np.mean(
-        [np.concatenate([recall(e.lists[key], t.targets) for key, t in query_sets.items()]) for e in entries], 0
-    )
-
-
 def both(log: str, *entries: Predictions) -> str:
     return " / ".join(f"{recalls(log, horizon, *entries).mean():.3f}" for horizon in HORIZONS)
 
@@ -107,30 +39,38 @@ def seconds(entry: Predictions, metric: str) -> float:
 
 
 def against_peers(logs: list[str], seeds: int) -> None:
-    rows, ratios = [], []
+    rows, main_ratios = [], []
     for log in logs:
-        default, bare = ([ours(log, recipe, seed) for seed in range(seeds)] for recipe in ("imsr", "no-model"))
+        default, bare = ([ours(log, recipe, seed) for seed in range(seeds)] for recipe in (DEFAULT, "no-model"))
+        entries = {peer: found for peer in PEERS if (found := variants(log, peer))}
         for horizon in HORIZONS:
-            theirs = {entry.name: recalls(log, horizon, entry) for entry in peers(log)}
-            best = {f: max((r.mean() for name, r in theirs.items() if name.startswith(f)), default=0) for f in FAMILIES}
-            strongest, mine = max(theirs.values(), key=np.mean), recalls(log, horizon, *default)
-            users = np.concatenate([t.queries.user for key, t in split(log).query_sets.items() if key[1] == horizon])
-            lead, without = mean_interval(mine - strongest, users), recalls(log, horizon, *bare).mean()
-            ratios.append(mine.mean() / np.array([strongest.mean(), best["ALS"], without]))
+            theirs = {peer: recalls(log, horizon, best_variant(log, horizon, found)) for peer, found in entries.items()}
+            classic = max(theirs[peer].mean() for peer in CLASSIC_PEERS if peer in theirs)
+            strongest = max(theirs.values(), key=np.mean)
+            mine, without = recalls(log, horizon, *default), recalls(log, horizon, *bare).mean()
+            lead = mean_interval(mine - strongest, query_users(log, horizon))
+            ratios = mine.mean() / np.array([classic, strongest.mean(), without])
+            if log in MAIN_LOGS:
+                main_ratios.append(ratios)
             rows.append(
                 [
                     log,
                     horizon.replace("_", " "),
-                    *(f"{best[f]:.3f}" if best[f] else "" for f in FAMILIES),
+                    *(f"{theirs[peer].mean():.3f}" if peer in theirs else "" for peer in PEERS),
                     f"{without:.3f}",
                     f"**{mine.mean():.3f}**",
-                    f"{ratios[-1][0]:.2f}",
+                    f"{ratios[1]:.2f}",
                     f"{lead.low:+.3f} to {lead.high:+.3f}",
                 ]
             )
-    table(["Log", "Horizon", *FAMILIES, "No model", "freshrec", "Ratio", "Lead, 95% interval"], rows)
-    peer, als, model = np.exp(np.log(ratios).mean(0))
-    print(f"Geometric means: {peer:.3f} x the best peer, {als:.3f} x ALS, {model:.3f} x the blend without the model.\n")
+    table(["Log", "Horizon", *PEERS, "No model", "freshrec", "Ratio", "Lead, 95% interval"], rows)
+    if main_ratios:
+        names = (f"The best of {', '.join(CLASSIC_PEERS)}", "The best of all peers", "The blend without the model")
+        means = [
+            [name, f"{np.exp(np.log(ratios).mean()):.3f}", str((ratios >= 1.1).sum()), str((ratios < 1).sum())]
+            for name, ratios in zip(names, np.transpose(main_ratios), strict=True)
+        ]
+        table(["Against", f"Geometric mean of {len(main_ratios)} main cases", "Cases ≥ 1.10", "Cases under 1"], means)
 
 
 def against_retraining(logs: list[str], _: int) -> None:
