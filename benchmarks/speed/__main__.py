@@ -20,6 +20,7 @@ from tests.services import Kafka, Postgres
 
 PARTS: dict[str, Part] = {
     "training": learning.training,
+    "default-training": learning.default_training,
     "growth": learning.growth,
     "refresh": learning.refresh,
     "kafka": loading.from_kafka,

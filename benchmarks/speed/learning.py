@@ -12,21 +12,33 @@ from unittest import mock
 
 import numpy as np
 import polars as pl
+import torch
 
 import freshrec
 from benchmarks.peers import run_script
-from benchmarks.speed.bench import GLOBO, Bench, Result
+from benchmarks.speed.bench import GLOBO, Bench, Result, seconds_of
 from benchmarks.tables import table
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.units import parse_moment
 from freshrec.pipeline.store.versions import Version
 from freshrec.pipeline.updates import UPDATES
-from freshrec.pipeline.updates.examples import Examples, TrainingData
+from freshrec.pipeline.updates.examples import Examples, TrainingBatch, TrainingData
 from freshrec.pipeline.updates.negatives import SamePeriod
 from freshrec.pipeline.updates.training import train
 from freshrec.pipeline.versions.loaded import LoadedVersion
 from freshrec.producers.files import read_events
+from freshrec.producers.simulator import Simulation
 from tests.services import free_ports, fresh_database
+
+
+def _examples(made: Simulation, end: int, settings: Settings) -> Examples:
+    """All of a simulated log, for an untrained model."""
+    loaded = LoadedVersion(settings, settings)
+    loaded.vocabularies.items.add(made.items["item_id"].to_list())
+    users, owners, records = loaded.users.encode(made.events)
+    timelines, fresh = loaded.users.decode({}, users).merged(owners, records)
+    data = TrainingData(timelines, fresh, fresh[:0], end, SamePeriod())
+    return Examples(loaded.weights.model, data, fresh[:0], settings)
 
 
 def training(_: Bench) -> Iterator[Result]:
@@ -35,29 +47,57 @@ def training(_: Bench) -> Iterator[Result]:
         shop = freshrec.Shop(users=400, items=items, events=300_000, days=400)
         made = freshrec.simulate(shop)
         for name in ("comirec-sa", "comirec-dr", "mind"):
-            settings = Settings(model=name)
-            loaded, rng = LoadedVersion(settings, settings), np.random.default_rng(0)
-            loaded.vocabularies.items.add(made.items["item_id"].to_list())
-            users, owners, records = loaded.users.encode(made.events)
-            timelines, fresh = loaded.users.decode({}, users).merged(owners, records)
-            examples = Examples(
-                loaded.weights.model,
-                TrainingData(timelines, fresh, fresh[:0], shop.end, SamePeriod()),
-                fresh[:0],
-                settings,
-            )
+            settings, rng = Settings(model=name), np.random.default_rng(0)
+            examples = _examples(made, shop.end, settings)
             began = time.perf_counter()
-            train(loaded.weights.model, examples, UPDATES["imsr"](loaded.weights.model, settings, rng).loss, 2, rng)
+            train(examples.model, examples, UPDATES["imsr"](examples.model, settings, rng).loss, 2, rng)
             ours = 2 * len(examples.fresh) / (time.perf_counter() - began)
             theirs, least = float(run_script("rechub", name, items)), wanted // (2 if name == "mind" else 1)
             yield Result(
                 f"Training {name}, {items:,} items",
-                f"{ours:,.0f} targets/s ({ours / loaded.settings.stride:,.0f} histories/s)",
+                f"{ours:,.0f} targets/s ({ours / settings.stride:,.0f} histories/s)",
                 f"torch-rechub {theirs:,.0f}/s",
                 f"{ours / theirs:.1f}",
                 f"≥ {least}",
                 ours / theirs >= least,
             )
+
+
+def default_training(bench: Bench) -> Iterator[Result]:
+    """Both sides train on the same log, on one thread, and make their own batches. Nearly every history is full.
+
+    RecTools draws negatives for each target, which on a small catalogue costs more than its full softmax does.
+    """
+    shop, settings = freshrec.Shop(users=400, items=4000, events=300_000, days=400), Settings(threads=1)
+    examples = _examples(freshrec.simulate(shop), shop.end, settings)
+    timelines, path = examples.timelines, bench.folder / "sasrec.npz"
+    np.savez(path, user=timelines.owner, item=timelines.item, time=timelines.time)
+    _targets_per_second(examples, settings)  # The first pass also sets up the weights.
+    ours = _targets_per_second(examples, settings)
+    for loss, name in (("sampled_softmax", f"{settings.negatives} negatives"), ("softmax", "full softmax")):
+        theirs = float(run_script("sasrec_speed", path, settings.dimension, settings.history, settings.negatives, loss))
+        yield Result(
+            f"Training the default model, {settings.model}, {shop.items:,} items",
+            f"{ours:,.0f} targets/s",
+            f"RecTools' SASRec, {name}, {theirs:,.0f}/s",
+            f"{ours / theirs:.1f}",
+            "≥ 2",
+            ours / theirs >= 2,
+        )
+
+
+def _targets_per_second(examples: Examples, settings: Settings) -> float:
+    """In one pass. An event counts once, however many examples have it as a target, and padding does not count."""
+    rng, trained = np.random.default_rng(0), np.zeros(len(examples.timelines.time), bool)
+    loss = UPDATES[settings.update](examples.model, settings, rng).loss
+
+    def counting_loss(batch: TrainingBatch) -> torch.Tensor:
+        example, ahead = np.nonzero(batch.targets.weights.cpu().numpy() > 0)
+        trained[batch.positions[example] + ahead] = True
+        return loss(batch)
+
+    seconds = seconds_of(lambda: train(examples.model, examples, counting_loss, 1, rng))
+    return trained.sum() / seconds
 
 
 def time_als(bench: Bench, events: pl.DataFrame, listed: int, **limits: str) -> dict[str, float]:
