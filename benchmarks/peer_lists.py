@@ -3,15 +3,16 @@
     FRESHREC_DATA=/path/to/logs python -m benchmarks.peer_lists [--logs A,B] [--peers A,B] [--tune]
 
 This fills the cache, and prints each peer's best variant with its recall. The lists stay valid until the events or the
-queries change, so after editing a peer's script, delete its files from .cache/benchmarks/peers. With `--tune`, eSASRec
-and HSTU instead try settings on the last of the earlier windows, and print the best for their scripts' tables.
+queries change, so after editing or tuning a peer, delete its files from .cache/benchmarks/peers. With `--tune`, EASE,
+STAN, eSASRec and HSTU instead search their settings on the earlier windows, and write them to peers/tuned.json.
 
-eSASRec, HSTU, EASE and STAN use CUDA if there is a GPU. Without one they take hours on the larger logs.
+Those four use CUDA if there is a GPU. Without one they take hours on each of the larger logs.
 """
 
 import argparse
 import hashlib
 import inspect
+import json
 import sys
 import tempfile
 from collections.abc import Callable
@@ -29,11 +30,12 @@ from freshrec.pipeline.backtest.split import Case, Predictions, TimeSplit
 from freshrec.pipeline.data.arrays import Array, hash_text
 from freshrec.pipeline.evaluation.scoring import HORIZONS, Horizon, QuerySet
 
-COUNTED = ("trending", "item kNN", "own history")
-SCRIPTS = {"ALS": "als", "EASE": "ease", "STAN": "stan", "eSASRec": "esasrec", "HSTU": "hstu"}
 CLASSIC_PEERS = ("trending", "ALS", "item kNN", "own history")
-PEERS = CLASSIC_PEERS
-_TUNED = ("eSASRec", "HSTU")
+TUNED_PEERS = ("EASE", "STAN", "eSASRec", "HSTU")
+PEERS = CLASSIC_PEERS + TUNED_PEERS
+_SCRIPTS = {peer: peer.lower() for peer in ("ALS", *TUNED_PEERS)}
+_TUNED = Path(__file__).with_name("peers") / "tuned.json"
+_TUNING_WINDOWS = 3
 _TUNING_QUERIES = 4000
 
 type Variants = dict[str, Array]
@@ -41,14 +43,16 @@ type Variants = dict[str, Array]
 
 
 def variants(log: str, peer: str) -> list[Predictions]:
-    """The peer's variants. Own history has none on a log where seen items are left out."""
+    """Own history has no variants where seen items are left out, nor has a peer on a log that it was not tuned on."""
+    if peer in TUNED_PEERS and f"{peer} {log}" not in json.loads(_TUNED.read_text()):
+        return []
     split = reported_split(log)
-    if peer in COUNTED:
-        name = f"counted {digest(Path(inspect.getfile(Baseline)))}"
-        counted = _cached(cache_path(log, name), split, partial(_count, split))
-        found = {name: lists for name, lists in counted.items() if name.startswith(peer)}
+    if script := _SCRIPTS.get(peer):
+        found = _cached(cache_path(log, script), split, partial(_run, split, log, script))
     else:
-        found = _cached(cache_path(log, SCRIPTS[peer]), split, partial(_run, split, log, SCRIPTS[peer]))
+        path = cache_path(log, f"counted {digest(Path(inspect.getfile(Baseline)))}")
+        counted = _cached(path, split, partial(_count, split))
+        found = {name: lists for name, lists in counted.items() if name.startswith(peer)}
     cuts = np.cumsum([len(one.queries) for one in split.query_sets.values()])[:-1]
     return [
         Predictions(name, "baseline", dict(zip(split.query_sets, np.split(lists, cuts), strict=True)))
@@ -61,14 +65,13 @@ def best_variant(log: str, horizon: Horizon, entries: list[Predictions]) -> Pred
 
 
 def cache_path(log: str, name: str) -> Path:
-    """The key follows from ids and times, so it outlasts a store that is rebuilt or that numbers its items anew."""
+    """The key follows from ids and times, so it outlasts a store that numbers its users and items anew."""
     split = reported_split(log)
     timelines, liked = split.timelines, split.timelines.weight > 0
-    items = hash_text([name or "" for name in split.items.names])
-    parts = [timelines.user_hash[timelines.owner[liked]], items[timelines.item[liked]], timelines.time[liked]]
-    for one in split.query_sets.values():
-        parts += [timelines.user_hash[one.queries.user], one.moments]
-    parts.append(np.array(split.baselines.exclude_seen))
+    users = timelines.user_hash[timelines.owner[liked]]
+    items = hash_text([name or "" for name in split.items.names])[timelines.item[liked]]
+    events = np.sort(users * items + timelines.time[liked].astype(np.uint64))
+    parts = [events, _query_keys(split)[:, _query_order(split)], np.array(split.baselines.exclude_seen)]
     fingerprint = hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:12]
     return CACHE / "peers" / f"{log} {fingerprint} {name}.npz"
 
@@ -76,9 +79,10 @@ def cache_path(log: str, name: str) -> Path:
 def write_lists(path: Path, split: TimeSplit, found: Variants) -> None:
     """Keep the lists with the ids that their item numbers stand for."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    lists, ids = np.array(list(found.values()), np.int32), [name or "" for name in split.items.names]
-    np.savez_compressed(partial_file := path.with_suffix(".part.npz"), variants=list(found), lists=lists, ids=ids)
-    partial_file.rename(path)
+    lists = np.array(list(found.values()), np.int32)[:, _query_order(split)]
+    unfinished = path.with_suffix(".part.npz")
+    np.savez_compressed(unfinished, variants=list(found), lists=lists, ids=[name or "" for name in split.items.names])
+    unfinished.rename(path)
 
 
 def script_input(split: TimeSplit, query_sets: dict[Case, QuerySet]) -> dict[str, Array]:
@@ -106,10 +110,29 @@ def script_input(split: TimeSplit, query_sets: dict[Case, QuerySet]) -> dict[str
 
 
 def tuning_input(log: str) -> dict[str, Array]:
-    """The last window before the reported ones, with more queries than usual to make up for being only one."""
+    """The last windows before the reported ones, with more queries than usual to make up for being few."""
     split = LOGS[log].earlier_split()
+    ends = split.plan.edges[-_TUNING_WINDOWS:]
     query_sets = split.draw_query_sets(_TUNING_QUERIES)
-    return script_input(split, {key: one for key, one in query_sets.items() if key[0] == split.plan.edges[-1]})
+    return script_input(split, {key: one for key, one in query_sets.items() if key[0] in ends})
+
+
+def _query_keys(split: TimeSplit) -> Array:
+    """[3, Q]: each query's user, moment and horizon."""
+    keys = [
+        [
+            split.timelines.user_hash[one.queries.user].view(np.int64),
+            one.moments,
+            [HORIZONS.index(h)] * len(one.moments),
+        ]
+        for (_, h), one in split.query_sets.items()
+    ]
+    return np.concatenate(keys, 1)
+
+
+def _query_order(split: TimeSplit) -> Array:
+    """The order in which the cache keeps the queries. It is the same in every store."""
+    return np.lexsort(_query_keys(split))
 
 
 def _cached(path: Path, split: TimeSplit, compute: Callable[[], Variants]) -> Variants:
@@ -118,7 +141,8 @@ def _cached(path: Path, split: TimeSplit, compute: Callable[[], Variants]) -> Va
         write_lists(path, split, compute())
     with np.load(path) as kept:
         numbers = split.items.find(kept["ids"].tolist()).astype(np.int64)
-        return dict(zip(kept["variants"].tolist(), numbers[kept["lists"]], strict=True))
+        lists = numbers[kept["lists"][:, np.argsort(_query_order(split))]]
+        return dict(zip(kept["variants"].tolist(), lists, strict=True))
 
 
 def _count(split: TimeSplit) -> Variants:
@@ -140,11 +164,11 @@ def _run(split: TimeSplit, log: str, script: str) -> Variants:
         return dict(np.load(target))
 
 
-def _print_tuning(log: str, peers: list[str]) -> None:
+def _tune(log: str, peers: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         np.savez(source := Path(folder, "source.npz"), log=log, **tuning_input(log))
-        for peer in (peer for peer in peers if peer in _TUNED):
-            print(f"{peer} on {log}\n{run_script(SCRIPTS[peer], source, '--tune')}", flush=True)
+        for peer in (peer for peer in peers if peer in TUNED_PEERS):
+            print(f"{peer} on {log}\n{run_script(_SCRIPTS[peer], source, '--tune')}", flush=True)
 
 
 def _print_best_variants(log: str, peers: list[str]) -> None:
@@ -164,4 +188,4 @@ if __name__ == "__main__":
     parser.add_argument("--tune", action="store_true")
     options = parser.parse_args()
     for chosen in options.logs.split(","):
-        (_print_tuning if options.tune else _print_best_variants)(chosen, options.peers.split(","))
+        (_tune if options.tune else _print_best_variants)(chosen, options.peers.split(","))

@@ -2,8 +2,8 @@
 
     FRESHREC_DATA=/path/to/logs python -m benchmarks.quality [--seeds 3] [--logs A,B] [TABLE...]
 
-The tables are `peers`, `cost`, `imsr` and `models`. Peers' lists are cached until the queries change, and our
-own until the code under pipeline/ does. Times are CPU seconds on one thread.
+The tables are `peers`, `cost`, `imsr` and `models`. Peers' lists are cached as peer_lists.py describes, and our
+own until the code under pipeline/ changes. Times are CPU seconds on one thread.
 """
 
 import argparse
@@ -11,7 +11,7 @@ import argparse
 import numpy as np
 
 from benchmarks.logs import LOGS, MAIN_LOGS, WINDOWS
-from benchmarks.peer_lists import CLASSIC_PEERS, PEERS, best_variant, variants
+from benchmarks.peer_lists import CLASSIC_PEERS, PEERS, TUNED_PEERS, best_variant, variants
 from benchmarks.runs import DEFAULT, ours, query_users, recalls
 from benchmarks.tables import table
 from freshrec.pipeline.backtest.split import Predictions
@@ -39,10 +39,11 @@ def seconds(entry: Predictions, metric: str) -> float:
 
 
 def against_peers(logs: list[str], seeds: int) -> None:
-    rows, main_ratios = [], []
+    rows, main_ratios, missing = [], [], []
     for log in logs:
         default, bare = ([ours(log, recipe, seed) for seed in range(seeds)] for recipe in (DEFAULT, "no-model"))
         entries = {peer: found for peer in PEERS if (found := variants(log, peer))}
+        missing += [f"{peer} on {log}" for peer in TUNED_PEERS if peer not in entries]
         for horizon in HORIZONS:
             theirs = {peer: recalls(log, horizon, best_variant(log, horizon, found)) for peer, found in entries.items()}
             classic = max(theirs[peer].mean() for peer in CLASSIC_PEERS if peer in theirs)
@@ -71,6 +72,8 @@ def against_peers(logs: list[str], seeds: int) -> None:
             for name, ratios in zip(names, np.transpose(main_ratios), strict=True)
         ]
         table(["Against", f"Geometric mean of {len(main_ratios)} main cases", "Cases ≥ 1.10", "Cases under 1"], means)
+    if missing:
+        print(f"Not tuned, and so left out: {', '.join(missing)}. Run python -m benchmarks.peer_lists --tune.\n")
 
 
 def against_retraining(logs: list[str], _: int) -> None:
