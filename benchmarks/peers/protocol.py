@@ -128,7 +128,7 @@ class Window:
         self._slice = torch.searchsorted(torch.tensor(edges), self.time, right=True) - 1
         self.cutoff = torch.tensor(edges)[self._slice]  # A query may see other users' events before this.
         trends = {life: torch.stack([log.counts(log.weights(edge, life)) for edge in edges]) for life in _HALF_LIVES}
-        trending = torch.cat([one.topk(_TRENDING).indices for one in trends.values()], 1)
+        trending = torch.cat([one.topk(min(_TRENDING, log.items)).indices for one in trends.values()], 1)
         self._trending = torch.zeros(_SLICES, log.items, dtype=torch.bool).scatter_(1, trending, True)[self._slice]
         self._log_trends = {life: (one + 0.05).log() for life, one in trends.items()}
         self._banned = torch.stack([log.counts((log.time < edge).float()) == 0 for edge in edges])[self._slice]
