@@ -2,7 +2,8 @@
 
     FRESHREC_DATA=/path/to/logs python -m benchmarks.quality [--seeds 3] [--logs A,B] [TABLE...]
 
-The tables are `peers`, `cost`, `imsr` and `models`. Peers' lists are cached as peer_lists.py describes, and our
+The tables are `peers`, `parts`, `sources`, `cost`, `imsr` and `comirec`.
+Peers' lists are cached as peer_lists.py describes, and our
 own until the code under pipeline/ changes. Times are CPU seconds on one thread.
 """
 
@@ -10,16 +11,29 @@ import argparse
 
 import numpy as np
 
+from benchmarks.candidates import ANY, QUERIES
+from benchmarks.categories import GROUPS, recall_by_group
 from benchmarks.logs import LOGS, MAIN_LOGS, WINDOWS
 from benchmarks.peer_lists import CLASSIC_PEERS, PEERS, TUNED_PEERS, best_variant, variants
-from benchmarks.runs import DEFAULT, ours, query_users, recalls
+from benchmarks.runs import DEFAULT, ours, query_users, recalls, run
 from benchmarks.tables import table
 from freshrec.pipeline.backtest.split import Predictions
 from freshrec.pipeline.evaluation.metrics import mean_interval
 from freshrec.pipeline.evaluation.scoring import HORIZONS
+from freshrec.pipeline.retrieval.sources import SOURCES
 
 COST_LOGS = ("ml-100k", "movietweetings", "online-retail")
 STUDY_LOGS = ("ml-100k", "movietweetings")
+CATEGORY_LOGS = (*STUDY_LOGS, "amazon-beauty")
+PART_LOGS = CATEGORY_LOGS
+PARTS = {
+    "The model": ("no-model", ()),
+    "The transformer in ComiRec's place": ("comirec-sa", ()),
+    "Content": (DEFAULT, ("content",)),
+    "Co-visits": (DEFAULT, ("covisits",)),
+    "Audiences": (DEFAULT, ("audience",)),
+}
+"""Each part, with the recipe that lacks it, or the sources and feature groups that are taken out."""
 ABLATIONS = {
     "IMSR": "imsr",
     "without detection": "imsr+detect=off",
@@ -32,6 +46,10 @@ ABLATIONS = {
 
 def both(log: str, *entries: Predictions) -> str:
     return " / ".join(f"{recalls(log, horizon, *entries).mean():.3f}" for horizon in HORIZONS)
+
+
+def gains(log: str, entry: Predictions, other: Predictions) -> str:
+    return " / ".join(f"{recalls(log, h, entry).mean() / recalls(log, h, other).mean() - 1:+.0%}" for h in HORIZONS)
 
 
 def seconds(entry: Predictions, metric: str) -> float:
@@ -76,46 +94,67 @@ def against_peers(logs: list[str], seeds: int) -> None:
         print(f"Not tuned, and so left out: {', '.join(missing)}. Run python -m benchmarks.peer_lists --tune.\n")
 
 
+def parts(logs: list[str], _: int) -> None:
+    logs = [log for log in logs if log in PART_LOGS]
+    rows = [["All, Recall@20", *(both(log, ours(log, DEFAULT)) for log in logs)]]
+    for name, (recipe, without) in PARTS.items():
+        rows.append([name, *(gains(log, ours(log, DEFAULT), ours(log, recipe, 0, without)) for log in logs)])
+    table(["What it adds", *logs], rows)
+
+
+def sources(logs: list[str], _: int) -> None:
+    rows = []
+    for log in logs:
+        counts = run(log, DEFAULT)[1]
+        share = {name: f"{count / counts[QUERIES]:.0%}" for name, count in counts.items()}
+        rows.append([log, *(f"{share[name]} ({share[f'only {name}']})" for name in SOURCES), share[ANY]])
+    table(["Log", *SOURCES, "All"], rows)
+
+
 def against_retraining(logs: list[str], _: int) -> None:
     rows = []
     for log in (log for log in logs if log in COST_LOGS):
-        for name, suffix in (("blend", ""), ("model alone", "+alone")):
-            fresh, full = ours(log, f"imsr{suffix}"), ours(log, f"full{suffix}")
-            kept = " / ".join(f"{recalls(log, h, fresh).mean() / recalls(log, h, full).mean():.0%}" for h in HORIZONS)
-            times = [(seconds(fresh, metric), seconds(full, metric)) for metric in ("training_seconds", "seconds")]
-            costs = [f"{a:.2f} against {b:.1f}: 1/{b / a:.1f}" for a, b in times]
-            rows.append([log, name, both(log, fresh), both(log, full), kept, *costs])
-    table(["Log", "Ranked by", "IMSR", "Full", "Kept", "Training, s", "Whole refresh, s"], rows)
+        fresh, full = ours(log, DEFAULT), ours(log, "full")
+        kept = " / ".join(f"{recalls(log, h, fresh).mean() / recalls(log, h, full).mean():.0%}" for h in HORIZONS)
+        times = [(seconds(fresh, metric), seconds(full, metric)) for metric in ("training_seconds", "seconds")]
+        costs = [f"{a:.2f} against {b:.1f}: 1/{b / a:.1f}" for a, b in times]
+        rows.append([log, both(log, fresh), both(log, full), kept, *costs])
+    table(["Log", "Refresh", "Full", "Kept", "Training, s", "Whole refresh, s"], rows)
 
 
-def imsr_parts(logs: list[str], _: int) -> None:
+def imsr_against_finetuning(logs: list[str], _: int) -> None:
+    rows = []
+    for log in (log for log in logs if log in CATEGORY_LOGS):
+        for name, recipes in (("blend", (DEFAULT, "finetune")), ("model alone", ("alone", "finetune+alone"))):
+            imsr, finetune = (recall_by_group(log, ours(log, recipe)) for recipe in recipes)
+            rows.append([log, name, *(f"{a:.3f} ({a / b - 1:+.0%})" for a, b in zip(imsr, finetune, strict=True))])
+    table(["Log", "Ranked by", *(group.capitalize() for group in GROUPS)], rows)
+
+
+def comirec_parts(logs: list[str], _: int) -> None:
     logs = [log for log in logs if log in STUDY_LOGS]
     inputs = {"last 50 events": "", "latest window only": "+history_window={}"}
     rows = [
         [
             name,
             *(
-                both(log, ours(log, f"{recipe}+alone{only.format(LOGS[log].window)}"))
+                both(log, ours(log, f"comirec-sa+{recipe}+alone{only.format(LOGS[log].window)}"))
                 for log in logs
                 for only in inputs.values()
             ),
         ]
         for name, recipe in ABLATIONS.items()
     ]
-    table(["Model alone", *(f"{log}, {name}" for log in logs for name in inputs)], rows)
-
-
-def other_recipes(logs: list[str], _: int) -> None:
-    logs = [log for log in logs if log in STUDY_LOGS]
-    recipes = ["imsr", "finetune", "random-replay", "imsr+detect=mean", "comirec-dr", "mind"]
-    table(["Under the blend", *logs], [[f"`{one}`", *(both(log, ours(log, one)) for log in logs)] for one in recipes])
+    table(["ComiRec alone", *(f"{log}, {name}" for log in logs for name in inputs)], rows)
 
 
 TABLES = {
     "peers": against_peers,
+    "parts": parts,
+    "sources": sources,
     "cost": against_retraining,
-    "imsr": imsr_parts,
-    "models": other_recipes,
+    "imsr": imsr_against_finetuning,
+    "comirec": comirec_parts,
 }
 
 if __name__ == "__main__":

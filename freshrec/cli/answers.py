@@ -84,7 +84,15 @@ def show_interests(rec: freshrec.Freshrec, user: str) -> None:
         ids = [item.item_id for item in interest.items[:3]]
         nearest = ", ".join(title or item for item, title in zip(ids, rec.titles(ids), strict=True))
         age = "" if interest.age is None else f"{interest.age / DAY:.1f}"
-        rows.append([f"{interest.number}{' (new)' * interest.new}", interest.label or "", when(interest.since)[:10], age, nearest])
+        rows.append(
+            [
+                f"{interest.number}{' (new)' * interest.new}",
+                interest.label or "",
+                when(interest.since)[:10],
+                age,
+                nearest,
+            ]
+        )
     show_table(["interest", "label", "since", "days", "nearest items"], rows, f"Interests of {user}")
 
 

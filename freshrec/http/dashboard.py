@@ -1,6 +1,5 @@
 """The pages for people: the pipeline, a user, and the routes. They hold no script and load nothing."""
 
-from collections import Counter
 from contextlib import suppress
 from statistics import fmean
 from typing import Annotated, Any

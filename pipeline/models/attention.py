@@ -86,7 +86,8 @@ class CausalAttention(nn.Module):
         records = events.records
         # An example's targets are padded in the middle of its sequence, so the event before is the next that is there.
         times = np.where(records["item"] > 0, records["time"], 0)
-        before = np.maximum.accumulate(np.pad(times[:, :0:-1], ((0, 0), (1, 0))), 1)[:, ::-1]
+        before = np.zeros_like(times)
+        np.maximum.accumulate(times[:, :0:-1], 1, out=before[:, -2::-1])
         rating = np.nan_to_num(records["rating"].astype(np.float32) + 1).clip(0, _RATINGS - 1).astype(np.int64)
         combined = np.ravel_multi_index((_bucket(times - before), rating, records["type"] % _TYPES), _TRAITS)
         # Few combinations occur, so each is added up once.

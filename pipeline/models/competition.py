@@ -12,7 +12,7 @@ from freshrec.pipeline.models.base import MASKED, Histories, Interests
 
 _SHARPNESS = 12.0
 _RECENCY = 0.98
-_SAME_TASTE = 0.4
+_SAME_TASTE = 0.6
 """Two slots with a larger cosine are one interest."""
 _LEAST_MASS = 1.2
 """A slot without a stored vector needs more than one item's weight."""

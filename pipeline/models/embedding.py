@@ -36,7 +36,9 @@ class Embedding(nn.Module):
 
     anchor: Tensor
 
-    def __init__(self, tables: Tables, name: str, dimension: int, of: str = "items", training: RowTraining = USUAL_TRAINING) -> None:
+    def __init__(
+        self, tables: Tables, name: str, dimension: int, of: str = "items", training: RowTraining = USUAL_TRAINING
+    ) -> None:
         super().__init__()
         self._training = training
         self.vectors = tables.rows(f"model.{name}", (dimension,), np.float32, of)

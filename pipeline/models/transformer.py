@@ -1,7 +1,7 @@
 """The default model: a causal transformer's state h for what comes next, beside interests v_k for lasting tastes.
 
-    score   h . e + w logsumexp_k(s v_k . e)
-    loss    a sampled softmax for h at every event, and a smaller one for the interests
+score   h . e + w logsumexp_k(s v_k . e)
+loss    a sampled softmax for h at every event, and a smaller one for the interests
 """
 
 from dataclasses import dataclass, replace

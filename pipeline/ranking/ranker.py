@@ -35,7 +35,7 @@ class Ranker:
     def default_search(self) -> Search:
         return Search(self.signals.trend.pool, Eligibility(self.signals, self.signals.excludes_seen), self.index)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def rank(
         self, queries: Queries, search: Search, k: int, *, explain: bool = False, watch: Watcher | None = None
     ) -> Lists:

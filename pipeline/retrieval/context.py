@@ -1,6 +1,7 @@
 """What candidate sources and feature groups may know about a batch of queries."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,12 +10,14 @@ from freshrec.pipeline.data.arrays import Array
 from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries
 from freshrec.pipeline.models.base import Histories, Interests, Model
 from freshrec.pipeline.retrieval.eligibility import Eligibility
+from freshrec.pipeline.retrieval.profiles import Profiles
 from freshrec.pipeline.signals.counts import Signals
 from freshrec.pipeline.signals.trend import Pool
 
 RECENT = 30
 RECENCY = np.arange(RECENT, dtype=np.float32)
 """How many events ago each of the recent events was."""
+_PROFILE_WEIGHTS = np.array([0, 0.7, 0.97], np.float32) ** RECENCY[:, None]
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,13 @@ class Context:
     def recent(self) -> Array:
         """The newest RECENT events of the history."""
         return self.history[:, :RECENT]
+
+    @cached_property
+    def profiles(self) -> Profiles:
+        """The content of the newest item, and of the recent ones in a short-term and a long-term mean."""
+        weights = (self.recent["weight"] > 0)[..., None] * _PROFILE_WEIGHTS[: self.recent.shape[1]]
+        weights /= np.maximum(weights.sum(1, keepdims=True), 1e-9)
+        return Profiles(self.signals.content, self.recent["item"], weights)
 
     def affinities(self, pool: Pool) -> Array:
         """[Q, pool]: the model's scores, or zeros. A batch has one pool, so they are computed once for all sources."""

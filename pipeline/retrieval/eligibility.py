@@ -10,7 +10,7 @@ from freshrec.pipeline.signals.counts import Signals
 
 @dataclass(frozen=True)
 class Eligibility:
-    """An item is eligible if it is liked or on offer, the request allows it, and the user's history does not block it."""
+    """An item is eligible if it is liked or on offer, the request allows it, and the history does not block it."""
 
     signals: Signals
     exclude_seen: bool
@@ -23,7 +23,7 @@ class Eligibility:
         """Whether each of these item rows, in any shape, is eligible for a user with no history."""
         trend, content = self.signals.trend, self.signals.content
         known = trend.known(items)
-        if content.revision > 0:
+        if content.revision > 0 and not known.all():
             known[~known] = content.offered(items[~known], trend.clock if self.moment is None else self.moment)
         return known if self.allowed is None else known & self.allowed[items]
 

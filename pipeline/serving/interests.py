@@ -1,4 +1,4 @@
-"""A user's interests as a person reads them: each with its label, its age, its nearest items, and the events that it claims."""
+"""A user's interests as a person reads them: each with its label, age and nearest items, and the events it claims."""
 
 import msgspec
 import numpy as np
@@ -6,12 +6,12 @@ import torch
 
 from freshrec.pipeline.data.arrays import Array, top
 from freshrec.pipeline.data.catalogue import Catalogue
-from freshrec.pipeline.serving.labels import label_groups
 from freshrec.pipeline.data.timelines import Timelines
 from freshrec.pipeline.errors import NoInterestsError, NotFoundError
 from freshrec.pipeline.models.base import UNBORN, Interests, Model
 from freshrec.pipeline.retrieval.related import related_items
 from freshrec.pipeline.retrieval.search import Search
+from freshrec.pipeline.serving.labels import label_groups
 from freshrec.pipeline.serving.recommend import Item
 from freshrec.pipeline.signals.counts import Signals
 

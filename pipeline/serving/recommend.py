@@ -10,9 +10,9 @@ import polars as pl
 from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries, Timelines
 from freshrec.pipeline.ranking.diversity import SHORTLIST, diversify
 from freshrec.pipeline.ranking.features.content import SIMILAR_CONTENT
-from freshrec.pipeline.ranking.reasons import NEW
 from freshrec.pipeline.ranking.lists import Lists
 from freshrec.pipeline.ranking.ranker import Ranker
+from freshrec.pipeline.ranking.reasons import NEW
 from freshrec.pipeline.retrieval.eligibility import Eligibility
 from freshrec.pipeline.serving.filters import ItemFilters
 from freshrec.pipeline.serving.kinds import KINDS

@@ -54,7 +54,9 @@ class Audiences:
 def visit_traits(queries: Queries) -> Array:
     """[Q, 3]: the logs of the time since each user's last event, of their events, and of the time since their first."""
     time, known = queries.timelines.time, queries.length > 0
-    since = np.maximum(queries.now - time[np.array([queries.stop - 1, queries.stop - queries.length]) * known], 0) * known
+    since = (
+        np.maximum(queries.now - time[np.array([queries.stop - 1, queries.stop - queries.length]) * known], 0) * known
+    )
     return np.log1p(np.stack([since[0] / MINUTE, queries.length, since[1] / MINUTE], 1)).astype(np.float32)
 
 

@@ -1,7 +1,5 @@
 """What the catalogue says of each item, as TF-IDF terms and as a vector. It is kept up to date item by item."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import polars as pl
 
@@ -24,7 +22,7 @@ class Content:
     """False while no item has a term."""
 
     def __init__(self, tables: Tables) -> None:
-        self._items, self.terms, self._whole = tables.vocabulary("items"), tables.vocabulary("terms"), tables.whole
+        self.items, self.terms, self._whole = tables.vocabulary("items"), tables.vocabulary("terms"), tables.whole
         self._fields = {name: tables.rows(f"content.{name}", (width,), np.int32) for name, width in FIELDS.items()}
         self._vectors = tables.rows("content.vectors", (terms.VECTOR_WIDTH,), np.float16)
         self._offered = tables.rows("content.offered", (2,), np.int64)  # From and until when; zeros if never.
@@ -60,7 +58,7 @@ class Content:
 
     def describes(self, items: Array) -> Array:
         """Whether each item has a term that it shares with another."""
-        return self.weighted(self.fields, items.ravel()).lengths.reshape(items.shape) > 0
+        return self.weighted(items.ravel()).lengths.reshape(*items.shape, len(self.fields)).any(-1)
 
     def shares(self, field: str, names: list[str]) -> Array:
         """The share of the items that have each of these terms."""
@@ -68,26 +66,26 @@ class Content:
         shares: Array = (self._frequency.data[self.terms.find(names)] + 1) / (count + 2)
         return shares
 
-    def weighted(self, fields: Sequence[str], items: Array) -> Ragged:
-        """Each item's TF-IDF vector, as a row of TERM. It has length 1 in each of these fields."""
-        places = [list(FIELDS).index(field) for field in fields]
-        widths, counts = self._whole["content.widths"][places], self._whole["content.counts"][places]
-        blocks = (self._fields[field].data[items, :width] for field, width in zip(fields, widths, strict=True))
-        found = np.hstack([np.zeros((len(items), 0), np.int32), *blocks])
+    def weighted(self, items: Array) -> Ragged:
+        """A row of TERM for each item and each of `fields`: its TF-IDF vector there, which has length 1."""
+        used = self._whole["content.counts"] > 0
+        widths, counts = self._whole["content.widths"][used], self._whole["content.counts"][used]
+        blocks = (self._fields[field].data[items, :width] for field, width in zip(self.fields, widths, strict=True))
+        found = np.concatenate([np.zeros((len(items), 1), np.int32), *blocks], 1)
         # A term of one item alone, such as a serial number, matches nothing and would only dilute the others.
         frequency = self._frequency.data.take(found)
-        owners, column = np.divmod(kept := np.flatnonzero(frequency > 1), max(found.shape[1], 1))
-        field = np.repeat(np.arange(len(fields)), widths)[column]
-        rarity, part = np.log((counts[field] + 1) / frequency.take(kept)), owners * len(fields) + field
+        item, column = np.divmod(kept := np.flatnonzero(frequency > 1), found.shape[1])
+        field = np.repeat(np.arange(len(widths)), widths)[column - 1]
+        rarity, row = np.log((counts[field] + 1) / frequency.take(kept)), item * len(widths) + field
         values = np.empty(len(kept), TERM)
-        values["term"], values["weight"] = found.take(kept), rarity / np.sqrt(np.bincount(part, rarity**2))[part]
-        return Ragged.from_owners(owners, values, len(items))
+        values["term"], values["weight"] = found.take(kept), rarity / np.sqrt(np.bincount(row, rarity**2))[row]
+        return Ragged.from_owners(row, values, len(items) * len(widths))
 
     def of_pool(self, items: Array) -> Ragged:
-        """`weighted` in all fields, for items that are asked for again and again."""
+        """`weighted`, for items that are asked for again and again."""
         counts = self._whole["content.counts"]  # Every change of a term replaces this array.
         if self._kept is None or self._kept[0] is not counts or not np.array_equal(self._kept[1], items):
-            self._kept = counts, items, self.weighted(self.fields, items)
+            self._kept = counts, items, self.weighted(items)
         return self._kept[2]
 
     def vectors(self, items: Array) -> Array:
@@ -108,7 +106,7 @@ class Content:
             self._set_terms(field, rows, np.zeros((len(rows), width), np.int32))
 
     def _describe(self, items: pl.DataFrame) -> Array:
-        rows = self._items.add(items["item_id"].to_list())
+        rows = self.items.add(items["item_id"].to_list())
         span = pl.col("available_from").fill_null(-_EVER), pl.col("available_until").fill_null(_EVER)
         offered = items.select(span).to_numpy() * ~items["hidden"].to_numpy()[:, None]
         differs = (offered != self._offered.data[rows]).any(1)
@@ -116,7 +114,9 @@ class Content:
         self._set_terms("words", rows, self._numbered(terms.words(items), FIELDS["words"]))
         self._set_terms("tags", rows, self._numbered(terms.tags(items), FIELDS["tags"]))
         if VECTOR in items or "buckets" in self.fields:
-            self._set_vectors(rows, terms.unit_vectors(items.get_column(VECTOR, default=items["title"].clear(len(rows)))))
+            self._set_vectors(
+                rows, terms.unit_vectors(items.get_column(VECTOR, default=items["title"].clear(len(rows))))
+            )
         return rows
 
     def _set_vectors(self, rows: Array, vectors: Array) -> None:

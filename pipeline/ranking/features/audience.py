@@ -15,7 +15,9 @@ class AudienceFeatures(FeatureGroup):
         context, (theirs, own) = inputs.context, inputs.described(_leanings)
         recent = context.recent
         out[..., :5] = theirs
-        out[..., 5:8] = theirs[..., :3] * 0.2 * (visit_traits(context.queries) - context.signals.audiences.usual[:3])[:, None]
+        out[..., 5:8] = (
+            theirs[..., :3] * 0.2 * (visit_traits(context.queries) - context.signals.audiences.usual[:3])[:, None]
+        )
         weights = (recent["weight"] > 0) * 0.7 ** RECENCY[: recent.shape[1]]
         weights /= np.maximum(weights.sum(1, keepdims=True), 1e-9)
         out[..., 8:] = np.abs(theirs - weights[:, None] @ own)

@@ -22,5 +22,7 @@ def propose(context: Context, search: Search) -> Proposals:
     ago = np.cumsum(-np.diff(time, axis=1, prepend=time[:, :1]) > _VISIT_GAP, 1, dtype=np.float32)
     visits = (ago * (items > 0)).max(1, keepdims=True) + 1
     for name, kept in _KEPT_A_VISIT.items():
-        counts[name] = weight * np.exp(np.maximum(ago * np.float32(np.log(kept)), -40)) * 4 * (1 - kept) / (1 - kept**visits)
+        counts[name] = (
+            weight * np.exp(np.maximum(ago * np.float32(np.log(kept)), -40)) * 4 * (1 - kept) / (1 - kept**visits)
+        )
     return Proposals(items, counts | {"count": weight}, ("count_365d", "count_45d"))

@@ -34,5 +34,7 @@ def _from_index(
     """[Q, n] items that are not among the picks, and their scores as in the pool; 0 and -inf for none."""
     tail = np.sort(index.nearest(encoding.model.probes(encoding.vectors)), 1)
     new = (np.diff(tail, prepend=0) > 0) & ~member(tail, picks) & eligibility.each(context.blocked, tail)
-    scores = context.signals.trend.log_prior(tail.ravel()).reshape(tail.shape) + _MODEL_WEIGHT * encoding.affinities(tail)
+    scores = context.signals.trend.log_prior(tail.ravel()).reshape(tail.shape) + _MODEL_WEIGHT * encoding.affinities(
+        tail
+    )
     return tail * new, np.where(new, scores, -np.inf)

@@ -6,15 +6,15 @@ from freshrec.pipeline.data.arrays import Array, top
 from freshrec.pipeline.data.timelines import Queries
 from freshrec.pipeline.errors import NotFoundError
 from freshrec.pipeline.ranking.features.content import SIMILAR_CONTENT
-from freshrec.pipeline.retrieval.likeness import likeness
-from freshrec.pipeline.signals.content import Content
 from freshrec.pipeline.ranking.lists import Lists
 from freshrec.pipeline.ranking.ranker import Ranker
 from freshrec.pipeline.ranking.reasons import TRENDING
+from freshrec.pipeline.retrieval.profiles import Profiles
 from freshrec.pipeline.retrieval.related import related_items
 from freshrec.pipeline.retrieval.search import Search
 from freshrec.pipeline.serving.kinds.base import ListKind
 from freshrec.pipeline.serving.request import Request
+from freshrec.pipeline.signals.content import Content
 from freshrec.pipeline.signals.covisits import Covisits
 
 _CONTENT_WEIGHT = 0.7
@@ -40,7 +40,9 @@ class Similar(ListKind):
         lists, best = Lists.empty(np.ones(1, bool), length), top(scores, length)
         best = best[lists.keep_best(np.zeros(1, int), rows[None, best], scores[None, best], rows[None, best] > 0)[0]]
         if request.explain:
-            lists.reasons[0, : len(best)] = _REASONS[np.argmax(np.array([0 * alike, alike, together, described])[:, best], 0)]
+            lists.reasons[0, : len(best)] = _REASONS[
+                np.argmax(np.array([0 * alike, alike, together, described])[:, best], 0)
+            ]
         return lists
 
 
@@ -54,9 +56,10 @@ def _cosines(table: Array, rows: Array, row: int) -> Array:
 
 def _alike_in_content(content: Content, rows: Array, row: int) -> Array:
     """The mean cosine over the fields."""
-    cosines, seed, weight = np.zeros(len(rows), np.float32), np.array([[row]]), np.ones((1, 1, 1), np.float32)
-    for field in content.fields if len(rows) else ():
-        cosines += likeness(content, field, seed, weight, rows[None])[0, :, 0] / len(content.fields)
+    if not content or not len(rows):
+        return np.zeros(len(rows), np.float32)
+    profile = Profiles(content, np.array([[row]]), np.ones((1, 1, 1), np.float32))
+    cosines: Array = profile.by_field(rows[None])[0, :, :, 0].mean(1)
     return cosines
 
 
