@@ -163,8 +163,8 @@ class Content:
 
     def _post(self, items: Array, numbers: Array) -> None:
         """Put each item at the front of its term's postings, unless it is there already."""
-        order = np.argsort(numbers, kind="stable")[::-1]
-        order = order[rank_in_run(numbers[order]) < _POSTINGS][::-1]
+        order = len(numbers) - 1 - np.argsort(numbers[::-1], kind="stable")
+        order = order[rank_in_run(numbers[order]) < _POSTINGS]
         order = order[(self.postings.data[numbers[order]] != items[order, None]).all(1)]
         posted, lengths = np.unique(numbers[order].astype(np.int64), return_counts=True)
         new = Ragged.from_lengths(lengths, items[order]).padded(np.arange(len(posted)), _POSTINGS)[0]

@@ -41,7 +41,7 @@ class Finetune:
     def passes(self, epochs: int, events: int) -> int:
         """Many events need fewer passes than a few, and their time should not run away."""
         if self.model.reads_targets:  # Each pass makes a prediction for every event, not for one in `stride`.
-            epochs = min(epochs, max(-(-epochs // 3), epochs * _FEW_EVENTS // events))
+            epochs = min(epochs, max(1, epochs // 2, epochs * _FEW_EVENTS // events))
         return min(epochs, _PASSES_AT_THE_CAP * self.settings.max_examples // events)
 
     def prepare(self, data: TrainingData) -> TrainingData:

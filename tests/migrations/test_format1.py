@@ -42,9 +42,14 @@ def contents(url):
     return found
 
 
+def without_items(answer):
+    """Nor the label of an interest, which the first release did not give."""
+    return {key: value for key, value in answer.items() if key not in ("items", "label")}
+
+
 def assert_nearly_same_answers(found, expected):
     """For a version with whole windows after it. Those are now counted by people, and later exclusions apply to it."""
-    assert [{**one, "items": None} for one in found] == [{**one, "items": None} for one in expected]
+    assert list(map(without_items, found)) == list(map(without_items, expected))
     new, old = (
         {(n, item["item_id"]) for n, one in enumerate(side) for item in one["items"]} for side in (found, expected)
     )
@@ -55,7 +60,7 @@ def assert_same_answers(found, expected):
     """Another processor may round a score otherwise, so items whose scores tie may change places."""
     assert len(found) == len(expected)
     for new, old in zip(found, expected, strict=True):
-        assert {**new, "items": None} == {**old, "items": None}
+        assert without_items(new) == without_items(old)
         scores = [[item["score"] for item in one["items"]] for one in (new, old)]
         assert scores[0] == pytest.approx(scores[1], abs=3e-4)
         for ours, theirs in zip(new["items"], old["items"], strict=True):

@@ -27,5 +27,5 @@ class LikenessFeatures(FeatureGroup):
         out[..., 3] = np.abs(theirs[..., _COUNT] - own[:, :1, _COUNT])
         if recent["domain"].any():
             same = inputs.context.signals.domains.data[inputs.items, :1] == recent["domain"][:, None]  # [Q, C, L]
-            out[..., 4] = (same @ weights[..., None])[..., 0]
+            out[..., 4] = (same @ weights[..., None])[..., 0] * recent["domain"].any(1, keepdims=True)
         out[..., 5:] = usual

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -135,6 +136,9 @@ def test_the_demo_shows_a_scoreboard_and_a_user_and_leaves_nothing_behind(freshr
     code, out, _ = freshrec("demo")
     assert code == 0
     assert all(part in out for part in ("simulated", "Recall@20", "Interests of", "personal"))
+    interests = re.findall(r"^ *\d+( \(new\))? +([A-Z]\w+(?:, \w+)*) +\d{4}-", out, re.MULTILINE)
+    assert (" (new)", re.search(r"took up (\w+)", out)[1]) in interests
+    assert len({label for _, label in interests}) == len(interests) > 1
     assert [path.name for path in tmp_path.iterdir()] == ["freshrec.toml"]
 
 

@@ -10,7 +10,7 @@ from freshrec.pipeline.data.tables import Tables
 from freshrec.pipeline.ranking.blend import Blend
 from freshrec.pipeline.ranking.columns import FeatureColumns
 from freshrec.pipeline.ranking.reasons import blend_reasons
-from tests.shops import ids, load_live, shop_store
+from tests.shops import ids, load_live, shop, shop_store
 
 USERS = [f"u{n}" for n in range(1, 60)]
 
@@ -23,6 +23,7 @@ def test_the_reason_is_the_group_that_lifts_an_item_most_or_else_trending(querie
         ({"history.count_45d": 1}, "seen before"),
         ({"model.score": 2, "covisits.near": 1}, "your taste"),
         ({"model.score": 2, "covisits.near": 4}, "goes with recent items"),
+        ({"content.tags_short": 3}, "similar content"),
         ({"trend.prior": 5}, "trending"),
         ({"covisits.after": 0.5}, "trending"),
         ({"model.score": -3}, "trending"),
@@ -45,6 +46,7 @@ def test_a_list_has_personal_reasons_and_each_is_true(rec, tmp_path):
     items, neighbours = loaded.vocabularies.items, loaded.signals.covisits.neighbours.data
     rec.export(tmp_path / "interests.parquet", "interests")
     interests = pl.read_parquet(tmp_path / "interests.parquet")
+    words = {item: set(title.split()[:-1]) for item, title in shop().items.select("item_id", "title").rows()}
     for answer in rec.recommend_many(USERS, explain=True, exclude_seen=False):
         assert ids(answer) == ids(rec.recommend(answer.user_id, exclude_seen=False))
         own = items.find([event["item_id"] for event in rec.history(answer.user_id)])
@@ -54,12 +56,18 @@ def test_a_list_has_personal_reasons_and_each_is_true(rec, tmp_path):
                 assert row in own
             elif item.reason == "goes with recent items":
                 assert row in neighbours[own[-30:]]
+            elif item.reason == "similar content":
+                assert any(words[item.item_id] & words[items.names[one]] for one in own)
+            elif item.reason == "new item":
+                assert not loaded.signals.trend.known()[row]
             elif item.reason != "trending":
                 vectors = interests.filter(user_id=answer.user_id)["vector"].to_numpy()
                 assert (
                     item.reason == f"interest {(vectors @ loaded.weights.model.items.vectors.data[row]).argmax() + 1}"
                 )
-    assert min(given["goes with recent items"], given["interest"], given["trending"]) > 10, given
+    assert min(given["goes with recent items"], given["interest"], given["similar content"], given["trending"]) > 10, (
+        given
+    )
 
 
 def test_a_stranger_is_told_only_of_trend(rec):

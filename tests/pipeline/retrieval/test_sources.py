@@ -33,7 +33,8 @@ def test_a_source_proposes_item_rows_with_finite_evidence(queried, name, exclude
     search = queried.search(exclude_seen)
     found = SOURCES[name](queried.context(model=model, search=search), search)
     assert (len(found.items), found.items.dtype.kind) == (len(queried.users), "i")
-    assert 0 <= found.items.min() < found.items.max() < len(queried.loaded.vocabularies.items)
+    assert found.items.any() or (name, model) == ("model", False)
+    assert ((found.items >= 0) & (found.items < len(queried.loaded.vocabularies.items))).all()
     assert set(found.ranked_by or ()) <= found.evidence.keys()
     for values in found.evidence.values():
         assert values.shape == found.items.shape
@@ -69,7 +70,8 @@ def test_candidates_are_the_sure_proposals_then_the_best_by_their_summed_evidenc
     sources = {"a": lambda *_: Proposals(sure), "b": lambda *_: Proposals(rest, {"x": values}, ("x",))}
     search = queried.search(exclude_seen)
     search = replace(search, size=12, eligibility=replace(search.eligibility, allowed=allowed))
-    found, known = find_candidates(sources, context, search), queried.loaded.signals.trend.known()
+    found, signals = find_candidates(sources, context, search), queried.loaded.signals
+    known = signals.trend.known() | signals.content.offered(np.arange(count), signals.trend.clock)
     for query, history in enumerate(context.history["item"]):
         disliked = history[context.history["weight"][query] == 0]
         eligible = set(np.flatnonzero(allowed & known)) - set(history if exclude_seen else disliked)

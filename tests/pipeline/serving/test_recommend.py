@@ -97,7 +97,7 @@ def test_k_distinct_items_come_back_whenever_k_are_eligible(world, pool, monkeyp
             "among": rng.choice([None, None, rng.sample(world.all, rng.choice([0, 1, 30, 100]))]),
             "explain": rng.random() < 0.5,
         }
-        pot = world.known | (world.listed.keys() if options["untouched"] else set())
+        pot = world.known | world.listed.keys()
         pot = {item for item in (pot if options["among"] is None else options["among"]) if world.passes(item, filters)}
 
         for answer in rec.recommend_many(world.users, k, **options):
@@ -121,8 +121,8 @@ def test_k_distinct_items_come_back_whenever_k_are_eligible(world, pool, monkeyp
 
 def test_a_user_who_has_seen_everything_harms_no_one_elses_list(world):
     glutton, nearly, other = world.rec.recommend_many(["glutton", "nearly", "u1"], exclude_seen=True)
-    assert (len(glutton.items), len(other.items)) == (0, 20)
-    assert 0 < len(nearly.items) <= 5
+    assert (set(ids(glutton)) & world.known, len(other.items)) == (set(), 20)
+    assert 0 < len(set(ids(nearly)) & world.known) <= 5
     assert ids(other) == ids(world.rec.recommend("u1", exclude_seen=True))
 
 

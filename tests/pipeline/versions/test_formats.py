@@ -8,7 +8,7 @@ import torch
 from freshrec import Freshrec, FreshrecError
 from freshrec.pipeline.errors import DamagedVersionError
 from freshrec.pipeline.models import MODELS
-from freshrec.pipeline.models.comirec import ComiRecSA
+from freshrec.pipeline.models.transformer import Transformer
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.store.version_tables import memories, versions
 from tests.shops import load_live, shop_store, week
@@ -34,19 +34,19 @@ def edit_records(rec, edit):
             lambda model, _: model.register_parameter("extra", torch.nn.Parameter(torch.ones(1))),
             "model.extra is missing",
         ),
-        (lambda model, _: delattr(model, "keep"), "model.keep is left over"),
-        (lambda model, _: setattr(model, "keep", torch.nn.Parameter(torch.ones(1))), "another shape"),
+        (lambda model, _: delattr(model, "scale"), "model.scale is left over"),
+        (lambda model, _: setattr(model, "scale", torch.nn.Parameter(torch.ones(3))), "another shape"),
         (lambda _, tables: tables.rows("model.extra", (), np.float32), "model.extra is missing"),
         (lambda _, tables: tables.rows("model.items.squares", (2,), np.float32), "squares has another type or shape"),
     ],
 )
 def test_a_tensor_that_is_missing_left_over_or_reshaped_is_an_error(rec, monkeypatch, change, cause):
-    class Changed(ComiRecSA):
+    class Changed(Transformer):
         def __init__(self, tables, settings):
             super().__init__(tables, settings)
             change(self, tables)
 
-    monkeypatch.setitem(MODELS, "comirec-sa", Changed)
+    monkeypatch.setitem(MODELS, "transformer", Changed)
     with pytest.raises(DamagedVersionError, match=f"Version 4 does not fit .*{cause}. Run `freshrec retrain`"):
         rec.recommend("u1")
 
