@@ -54,7 +54,7 @@ class Layer(nn.Module):
         logits = (query.reshape(b, -1, d) @ tokens.mT).view(b, t, -1, s) + unseen
         attention = logits.addcmul(by_rank, distance[0]).addcmul(by_age, distance[1]).softmax(3)
         output = (self.head_weights * torch.eye(d, device=h.device)).flatten(0, 1).add(self.output, alpha=_SLOW)
-        h = h + (attention.view(b, -1, s) @ tokens).view(b, t, -1) @ output
+        h = h.add((attention.view(b, -1, s) @ tokens).view(b, t, -1) @ output)
         fed: Tensor = self.up(F.layer_norm(h, (d,))).relu_() @ self.down
         return h.add(fed, alpha=_SLOWER)
 

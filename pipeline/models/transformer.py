@@ -41,7 +41,7 @@ class Transformer(Model):
     offers = frozenset({"interest vectors", "candidate scores"})
     target_weights = np.ones(24, np.float32)
     reads_targets = True
-    item_training = RowTraining(scale=0.025, caution=20.0)
+    item_training = RowTraining(scale=0.025, caution=8.0)
     settings: TransformerSettings
 
     def __init__(self, tables: Tables, settings: TransformerSettings) -> None:
@@ -60,9 +60,11 @@ class Transformer(Model):
         return compete(histories, self.items(histories.items), self.settings.interests)
 
     def score(self, interests: Interests, items: Tensor) -> Tensor:
-        products = torch.cat([self._state(interests), interests.vectors], 1) @ self.items(items).transpose(-1, -2)
+        products: Tensor = torch.cat([self._state(interests), interests.vectors], 1) @ self.items(items).transpose(
+            -1, -2
+        )
         tastes = (self.scale * products[:, 1:] + MASKED * ~interests.mask[..., None]).logsumexp(1)
-        return products[:, 0] + _SLOT_SCORE * tastes
+        return products[:, 0].add(tastes, alpha=_SLOT_SCORE)
 
     def retrieve(self, interests: Interests, items: Tensor) -> Tensor:
         """With the interests' mean in their place, one product is enough."""

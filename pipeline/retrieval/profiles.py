@@ -33,7 +33,8 @@ class Profiles:
         weights = self._whole.T
         best = top(weights + 1e-6 / (self._terms + 1), count)  # Ties break the same way in any batch.
         terms = self._terms[best] * (np.take_along_axis(weights, best, 1) > 0)
-        return self._content.postings.data.take(terms, 0).reshape(len(terms), -1)
+        posted: Array = self._content.postings.data.take(terms, 0)
+        return posted.reshape(len(terms), -1)
 
     def of_pool(self, items: Array) -> Array:
         """[Q, n]: the cosine of each query's terms with those of the same items [n]."""
@@ -64,6 +65,6 @@ class Profiles:
 
 def _sums(table: Array, lines: Array, terms: Ragged, rows_a_sum: int) -> Array:
     """For each few rows of `terms`, the table's `lines` for those terms, summed with their weights."""
-    arrays = lines, table, np.ascontiguousarray(terms.offsets[:-1:rows_a_sum])
-    weights = torch.from_numpy(np.ascontiguousarray(terms.values["weight"]))
-    return F.embedding_bag(*map(torch.from_numpy, arrays), mode="sum", per_sample_weights=weights).numpy()
+    arrays = lines, table, terms.offsets[:-1:rows_a_sum], terms.values["weight"]
+    found, values, starts, weights = (torch.from_numpy(np.ascontiguousarray(array)) for array in arrays)
+    return F.embedding_bag(found, values, starts, mode="sum", per_sample_weights=weights).numpy()

@@ -57,7 +57,8 @@ def visit_traits(queries: Queries) -> Array:
     since = (
         np.maximum(queries.now - time[np.array([queries.stop - 1, queries.stop - queries.length]) * known], 0) * known
     )
-    return np.log1p(np.stack([since[0] / MINUTE, queries.length, since[1] / MINUTE], 1)).astype(np.float32)
+    traits: Array = np.log1p(np.stack([since[0] / MINUTE, queries.length, since[1] / MINUTE], 1), dtype=np.float32)
+    return traits
 
 
 def _decay(elapsed: Array) -> Array:
