@@ -52,8 +52,8 @@ class Holdout:
         chosen = shuffled[fair][: min(_MOST_EVENTS, int(_MOST_SHARE * len(shuffled)))]
         return cls(timelines, np.sort(chosen if len(chosen) >= _LEAST_EVENTS else chosen[:0]))
 
-    def recall(self, ranker: Ranker) -> Array:
-        """For each person, the share of their held-out events that the list just before it had.
+    def hits(self, ranker: Ranker) -> Array:
+        """For each held-out event, 1 if the list just before it had its item.
 
         The signals are read as the version stored them, because by now they may have counted these events.
         """
@@ -61,8 +61,16 @@ class Holdout:
             return np.zeros(0)
         with ranker.signals.tables.as_settled():
             lists = ranker.rank(self.timelines.at(self.positions), ranker.default_search(), K)
-        found = (lists.items == self.timelines.item[self.positions, None]).any(1)
-        return by_person(found, self.timelines.owner[self.positions])
+        found: Array = (lists.items == self.timelines.item[self.positions, None]).any(1).astype(float)
+        return found
+
+    def standard_error(self, values: Array) -> float:
+        """Of the mean by people. A popular item enters or leaves many lists at once, so its events are one draw."""
+        owner, item = self.timelines.owner[self.positions], self.timelines.item[self.positions]
+        people = by_person(values, owner)
+        deviations = (values - people.mean()) / np.bincount(owner)[owner]
+        by_item = np.bincount(np.unique(item, return_inverse=True)[1], deviations)
+        return float(max(people.std() / np.sqrt(len(people)), np.linalg.norm(by_item) / len(people)))
 
 
 def noisy_tasks(tasks: Sequence[Task], scores: WindowScores, record: TrackRecord) -> list[Task]:
@@ -79,15 +87,15 @@ def check_finite(weights: Weights) -> Verdict:
 
 
 def judge(weights: Weights, ranker: Ranker, holdout: Holdout, before: Array) -> Verdict:
-    """`before` is the holdout's recall with the live weights. The ranker now has the new ones."""
+    """`before` is the holdout's hits with the live weights. The ranker now has the new ones."""
     if not (verdict := check_finite(weights)).accepted:
         return verdict
     if not len(before):
         return Verdict(True, "finite; no held-out events to compare on")
-    after = holdout.recall(ranker)
-    live, new, loss = float(before.mean()), float(after.mean()), before - after
+    after, owner = holdout.hits(ranker), holdout.timelines.owner[holdout.positions]
+    live, new = (float(by_person(hits, owner).mean()) for hits in (before, after))
     figures = f"Recall@20 {new:.3f} against the live version's {live:.3f}, on {len(holdout.positions)} held-out events"
-    worse = loss.mean() > max(_TOLERANCE * live, _SURE * loss.std() / np.sqrt(len(loss)))
+    worse = live - new > max(_TOLERANCE * live, _SURE * holdout.standard_error(before - after))
     return Verdict(
         not worse, f"clearly worse: {figures}" if worse else figures, {"gate_live": live, "gate_candidate": new}
     )

@@ -79,7 +79,7 @@ class Refresher:
             return _Outcome(live, Verdict(True, "only the settings have changed"), {})
 
         holdout = Holdout.draw(learner.timelines, live.fresh[: None if job.settings.gate and updates else 0], rng)
-        learner.held_out, before = holdout.positions, holdout.recall(loaded.ranker)
+        learner.held_out, before = holdout.positions, holdout.hits(loaded.ranker)
         scores = learner.score(live.fresh, *live.span(job))
         if self._watch:
             self._watch(loaded, scores)

@@ -25,7 +25,7 @@ class LikenessFeatures(FeatureGroup):
         usual = weights[:, None] @ own[..., _TRAITS]  # [Q, 1, 3]
         out[..., :3] = np.abs(theirs[..., _TRAITS] - usual)
         out[..., 3] = np.abs(theirs[..., _COUNT] - own[:, :1, _COUNT])
-        if recent["domain"].any():
+        if len(inputs.context.signals.domain_names) > 1:
             same = inputs.context.signals.domains.data[inputs.items, :1] == recent["domain"][:, None]  # [Q, C, L]
-            out[..., 4] = (same @ weights[..., None])[..., 0] * recent["domain"].any(1, keepdims=True)
+            out[..., 4] = (same @ weights[..., None])[..., 0]
         out[..., 5:] = usual

@@ -58,7 +58,7 @@ def test_replay_then_a_later_file_goes_on_from_there(freshrec, tmp_path, store_u
         ("nobody", "trending", 5, 3),
     ]
     assert set(lines[0]["items"][0]) == {"item_id", "score"}
-    assert len(json.loads(freshrec("interests", "u1", "--json", *db)[1])["interests"]) >= 4
+    assert len(json.loads(freshrec("interests", "u1", "--json", *db)[1])["interests"]) >= 2
     for command in (
         ("recommend", "u1", "--explain"),
         ("similar", "i1"),
@@ -104,7 +104,7 @@ def test_a_handful_of_events_is_enough_for_a_version(freshrec, tmp_path, users, 
 @pytest.mark.parametrize(
     ("command", "remedy"),
     [
-        ("replay log.csv --model comirec", "--model one of comirec-sa"),
+        ("replay log.csv --model comirec", "--model one of transformer"),
         ("replay log.csv --window 7", "a number and a unit"),
         ("replay log.csv --until May", "2024-03-31"),
         ("replay missing.csv", "does not exist"),

@@ -28,7 +28,7 @@ class Run:
         self.url, self.rng, self.monkeypatch = url, random.Random(seed), monkeypatch
         self.settings = TINY | {"window": "1d", "dimension": 8, "base_epochs": 1, "queries": 20}
         self.rec, self.now = Freshrec(url, **self.settings), END
-        self.events, self.hidden, self.muted, self.pruned = [], set(), False, False
+        self.events, self.listed, self.hidden, self.muted, self.pruned = [], set(), set(), False, False
 
     def draw(self, count, start, span):
         times = self.rng.sample(range(start, start + span, 1_000_000), count)
@@ -94,6 +94,7 @@ class Run:
         changes = [(self.rng.choice(ITEMS), self.rng.random() < 0.6) for _ in range(5)]
         self.rec.items([{"item_id": item, "hidden": hidden} for item, hidden in changes])
         for item, hidden in changes:
+            self.listed.add(item)
             (self.hidden.add if hidden else self.hidden.discard)(item)
 
     def restart(self, **changes):
@@ -104,13 +105,13 @@ class Run:
         last = defaultdict(dict)
         for user, item, _, kind in sorted(self.events, key=lambda event: event[2]):
             last[user][item] = kind
-        liked = {item for _, item, _, kind in self.events if kind == "view"} - self.hidden
+        liked = (self.listed | {item for _, item, _, kind in self.events if kind == "view"}) - self.hidden
         try:
             offered = set(ids(self.rec.recommend("stranger", 1000)))
         except NotEnoughDataError:
             assert self.rec.status().live_version is None
             return
-        # An item whose every event is left out of learning is offered to no one.
+        # An item whose every event is left out of learning is offered to no one, unless the catalogue has it.
         assert offered <= liked if self.muted else offered == liked
         for answer in self.rec.recommend_many(USERS, 1000, exclude_seen=True):
             assert set(ids(answer)) == offered - last[answer.user_id].keys(), answer.user_id
