@@ -32,6 +32,7 @@ _NEW_TABLES: dict[str, tuple[tuple[int, ...], str]] = {
     "content.buckets": ((16,), "int32"),
     "content.vectors": ((256,), "float16"),
     "content.offered": ((2,), "int64"),
+    "content.listed": ((), "int64"),
     "content.frequency": ((), "int32"),
     "content.postings": ((32,), "int32"),
     "audiences.sums": ((5, 2), "float32"),
@@ -114,7 +115,7 @@ def _converted(piece: Piece) -> Piece:
         piece["whole/repeats.common"] = np.array([repeats / max(events, 1) >= 0.05], np.uint8)
         piece |= {"whole/trend.strays": np.zeros((0, 3), np.int64), "whole/trend.stray_weights": np.zeros((0, 9))}
         piece["whole/trend.guards"] = np.array([0, 1e20], np.float32)  # Format 1 had neither.
-        piece |= _empty_signals()
+        piece |= _empty_signals() | {"whole/audiences.since": piece["whole/trend.clock"] + 1}
     return {f"{_part(key)}/{key.replace('whole/weights.', 'whole/model.')}": array for key, array in piece.items()}
 
 
@@ -123,6 +124,7 @@ def _empty_signals() -> Piece:
     piece: Piece = {
         "names/terms": np.frombuffer(b"[[],[]]", np.uint8),
         "whole/content.revision": np.array([-1]),
+        "whole/content.newest": np.zeros(0, np.int64),
         "whole/content.counts": np.zeros(3, np.int64),
         "whole/content.widths": np.zeros(3, np.int64),
         "whole/content.vector_sum": np.zeros(256),

@@ -179,7 +179,7 @@ def _quality(
         hit_rate=mean(metrics.hit_rate(lists, targets)),
         ndcg=mean(metrics.ndcg(lists, targets)),
         mrr=mean(metrics.mrr(lists, targets)),
-        coverage=len(np.unique(lists[lists > 0])) / int(known.sum()),
+        coverage=int(known[np.unique(lists)].sum()) / int(known.sum()),
         diversity=queries.mean(metrics.diversity(category[lists])),
         old_category_recall=recall_on(queries.old == 1),
         new_category_recall=recall_on(queries.old == 0),

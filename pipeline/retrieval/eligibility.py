@@ -17,14 +17,17 @@ class Eligibility:
     allowed: Array | None = None
     """By item row, what the catalogue and the request's filters allow. None allows all."""
     moment: int | None = None
-    """When the catalogue must offer an item that no one has liked. By default, at the signals' clock."""
+    """The present, at which an item that no one has liked must be on offer. None where past queries are scored."""
 
     def for_anyone(self, items: Array) -> Array:
         """Whether each of these item rows, in any shape, is eligible for a user with no history."""
         trend, content = self.signals.trend, self.signals.content
         known = trend.known(items)
         if content.revision > 0 and not known.all():
-            known[~known] = content.offered(items[~known], trend.clock if self.moment is None else self.moment)
+            new = items[~known]
+            known[~known] = (
+                content.was_offered(new, trend.clock) if self.moment is None else content.offered(new, self.moment)
+            )
         return known if self.allowed is None else known & self.allowed[items]
 
     def all_items(self) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from freshrec.pipeline.data.catalogue import Catalogue
 from freshrec.pipeline.signals import terms
-from freshrec.pipeline.signals.content import Content
+from freshrec.pipeline.signals.content import COMMON, Content
 
 _MOST_NAMES = 3
 _CLOSE = 0.7
@@ -32,6 +32,9 @@ def label_groups(groups: list[list[str]], catalogue: Catalogue, content: Content
 def _scored(lists: list[list[str]], content: Content, field: str) -> list[tuple[str, float]]:
     """The names in these items' lists, best first. A good one is common here, and less so in the catalogue."""
     counts = Counter(name for names in lists for name in dict.fromkeys(names))
-    usual = content.shares(field, [terms.category_tag(name) if field == "tags" else name for name in counts])
+    usual = content.shares([terms.category_tag(name) if field == "tags" else name for name in counts])
     here = (np.array(list(counts.values())) - 0.8) / max(len(lists), 1)  # One item alone counts for little.
-    return sorted(zip(counts, (here * np.log1p(here / usual)).tolist(), strict=True), key=lambda pair: -pair[1])
+    scores = (here * np.log1p(here / np.maximum(usual, 0.01)) * (usual <= COMMON)).tolist()
+    return sorted(
+        ((name, score) for name, score in zip(counts, scores, strict=True) if score), key=lambda pair: -pair[1]
+    )

@@ -87,9 +87,10 @@ def _with_untouched(
     # An item that no one has liked may still be one that this user rated low.
     names = eligibility.signals.items.names
     blocked = {names[row] for row in eligibility.blocked(query.recent(KEPT_ITEMS))[0].tolist()}
-    blocked |= {item.item_id for item in items}
-    extra = list(islice((name for name in turn if name not in blocked), max(request.untouched, request.k - len(items))))
-    items = items[: request.k - len(extra)]
+    sure, spare = items[: max(request.k - request.untouched, 0)], items[max(request.k - request.untouched, 0) :]
+    blocked |= {item.item_id for item in sure}
+    extra = list(islice((name for name in turn if name not in blocked), request.k - len(sure)))
+    items = (sure + [item for item in spare if item.item_id not in extra])[: request.k - len(extra)]
     lowest = min((item.score for item in items), default=0.0)
     reasons = ("unknown item" if name in unknown else NEW for name in extra)
     return items + [

@@ -27,5 +27,7 @@ class RetentionSettings(Group):
     keep_versions: int = Field(24, ge=1, description="Newest versions that can be rolled back to.")
     keep_events: Duration | None = Field(None, gt=0, description="Delete learned events older than this.")
     keep_users: Duration | None = Field(None, gt=0, description="Delete the memory of a user idle for this long.")
-    keep_items: Duration | None = Field(None, gt=0, description="Drop an item without an event for this long.")
+    keep_items: Duration | None = Field(
+        None, gt=0, description="Drop an item without an event for this long, unless the catalogue offers it."
+    )
     keep_rejects: Duration | None = Field(90 * DAY, gt=0, description="Delete rejects stored this long ago.")

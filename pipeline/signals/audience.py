@@ -20,10 +20,15 @@ class Audiences:
         self._sums = tables.rows("audiences.sums", (len(TRAITS), 2), np.float32)  # Each with its weight.
         self._stamps = tables.rows("audiences.stamps", (), np.int64)
         self._items, self._whole = tables.vocabulary("items"), tables.whole
-        self._whole |= {"audiences.totals": np.zeros((len(TRAITS), 2)), "audiences.clock": np.zeros(1, np.int64)}
+        self._whole |= {
+            "audiences.totals": np.zeros((len(TRAITS), 2)),
+            "audiences.clock": np.zeros(1, np.int64),
+            "audiences.since": np.zeros(1, np.int64),  # A migrated store has counted no earlier event.
+        }
 
     def fold(self, timelines: Timelines, positions: Array, clock: int, sign: int = 1) -> None:
         """Count these events, or with a sign of -1 take them out again."""
+        positions = positions[timelines.time[positions] >= self._whole["audiences.since"]]
         queries = Queries(timelines, timelines.owner[positions], positions, timelines.time[positions])
         ratings = timelines.events.values["rating"][positions]
         traits = np.column_stack([visit_traits(queries), timelines.is_repeat(positions), ratings])
@@ -41,7 +46,7 @@ class Audiences:
     def usual(self) -> Array:
         """[TRAITS]: the means over all events."""
         sums, weights = self._whole["audiences.totals"].T
-        usual: Array = (sums / np.maximum(weights, 1e-6)).astype(np.float32)
+        usual: Array = (sums / np.maximum(weights, 1)).astype(np.float32)
         return usual
 
     def leanings(self, items: Array) -> Array:

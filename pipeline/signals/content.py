@@ -4,16 +4,20 @@ import numpy as np
 import polars as pl
 
 from freshrec.pipeline.data.arrays import Array, Ragged, rank_in_run, unique
+from freshrec.pipeline.data.catalogue import cached
 from freshrec.pipeline.data.schemas import VECTOR
 from freshrec.pipeline.data.tables import Tables
 from freshrec.pipeline.signals import terms
+from freshrec.pipeline.signals.trend import Trend
 
 FIELDS = frozendict(words=24, tags=12, buckets=terms.BANDS)
 """The most terms that an item has in each field."""
 UNUSED = -1
 """The revision of a version that was fitted without content. Its lists stay as they are until the next refresh."""
 TERM = np.dtype([("term", "<i4"), ("weight", "<f4")])
-_POSTINGS = 32
+COMMON = 0.9
+"""A term that a larger share of the items has says nothing of them."""
+_POSTINGS, _NEWEST = 32, 2048
 _ITEMS_AT_ONCE = 50_000
 _EVER = np.iinfo(np.int64).max
 
@@ -21,17 +25,21 @@ _EVER = np.iinfo(np.int64).max
 class Content:
     """False while no item has a term."""
 
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, tables: Tables, trend: Trend) -> None:
+        self._trend = trend
         self.items, self.terms, self._whole = tables.vocabulary("items"), tables.vocabulary("terms"), tables.whole
         self._fields = {name: tables.rows(f"content.{name}", (width,), np.int32) for name, width in FIELDS.items()}
         self._vectors = tables.rows("content.vectors", (terms.VECTOR_WIDTH,), np.float16)
         self._offered = tables.rows("content.offered", (2,), np.int64)  # From and until when; zeros if never.
+        self._listed = tables.rows("content.listed", (), np.int64)  # Since when an undated item is known to be there.
         self._frequency = tables.rows("content.frequency", (), np.int32, of="terms")
         self.postings = tables.rows("content.postings", (_POSTINGS,), np.int32, of="terms")
         """For each term, the items that were given it last. Some may have lost it since."""
-        self._kept: tuple[Array, Array, Ragged] | None = None
+        self._pools: dict[bytes, Ragged] = {}
+        self._pools_of: Array | None = None
         self._whole |= {
             "content.revision": np.zeros(1, np.int64),
+            "content.newest": np.zeros(0, np.int64),
             "content.counts": np.zeros(len(FIELDS), np.int64),  # The items that have terms in each field.
             "content.widths": np.zeros(len(FIELDS), np.int64),  # The most terms that any has had.
             "content.vector_sum": np.zeros(terms.VECTOR_WIDTH),
@@ -56,61 +64,80 @@ class Content:
         offered: Array = (span[..., 0] <= moment) & (moment < span[..., 1])
         return offered
 
+    def offered_until(self, items: Array) -> Array:
+        """The end of each item's availability; 0 if it is hidden, or not in the catalogue."""
+        return self._offered.data[items, 1]
+
+    def was_offered(self, items: Array, moment: int) -> Array:
+        """`offered` for a past moment. An item without a first date counts only from when it was taken in."""
+        offered: Array = self.offered(items, moment) & (self._listed.data.take(items) <= moment)
+        return offered
+
+    @property
+    def newest(self) -> Array:
+        """The items that were last put on offer while no one had liked them."""
+        return self._whole["content.newest"]
+
     def describes(self, items: Array) -> Array:
         """Whether each item has a term that it shares with another."""
         return self.weighted(items.ravel()).lengths.reshape(*items.shape, len(self.fields)).any(-1)
 
-    def shares(self, field: str, names: list[str]) -> Array:
+    def shares(self, names: list[str]) -> Array:
         """The share of the items that have each of these terms."""
-        count = self._whole["content.counts"][list(FIELDS).index(field)]
-        shares: Array = (self._frequency.data[self.terms.find(names)] + 1) / (count + 2)
+        shares: Array = self._frequency.data[self.terms.find(names)] / max(self._whole["content.counts"].max(), 1)
         return shares
 
     def weighted(self, items: Array) -> Ragged:
         """A row of TERM for each item and each of `fields`: its TF-IDF vector there, which has length 1."""
         used = self._whole["content.counts"] > 0
-        widths, counts = self._whole["content.widths"][used], self._whole["content.counts"][used]
+        widths, count = self._whole["content.widths"][used], self._whole["content.counts"].max()
         blocks = (self._fields[field].data[items, :width] for field, width in zip(self.fields, widths, strict=True))
         found = np.concatenate([np.zeros((len(items), 1), np.int32), *blocks], 1)
-        # A term of one item alone, such as a serial number, matches nothing and would only dilute the others.
+        # A term of one item, such as a serial number, matches nothing. One of nearly all items matches anything.
         frequency = self._frequency.data.take(found)
-        item, column = np.divmod(kept := np.flatnonzero(frequency > 1), found.shape[1])
+        item, column = np.divmod(
+            kept := np.flatnonzero((frequency > 1) & (frequency <= COMMON * count)), found.shape[1]
+        )
         field = np.repeat(np.arange(len(widths)), widths)[column - 1]
-        rarity, row = np.log((counts[field] + 1) / frequency.take(kept)), item * len(widths) + field
+        rarity, row = np.log((count + 1) / frequency.take(kept)), item * len(widths) + field
         values = np.empty(len(kept), TERM)
         values["term"], values["weight"] = found.take(kept), rarity / np.sqrt(np.bincount(row, rarity**2))[row]
         return Ragged.from_owners(row, values, len(items) * len(widths))
 
     def of_pool(self, items: Array) -> Ragged:
         """`weighted`, for items that are asked for again and again."""
-        counts = self._whole["content.counts"]  # Every change of a term replaces this array.
-        if self._kept is None or self._kept[0] is not counts or not np.array_equal(self._kept[1], items):
-            self._kept = counts, items, self.weighted(items)
-        return self._kept[2]
+        if self._pools_of is not (counts := self._whole["content.counts"]):  # Each change of a term replaces it.
+            self._pools, self._pools_of = {}, counts
+        return cached(self._pools, items.tobytes(), lambda: self.weighted(items))
 
     def vectors(self, items: Array) -> Array:
         """[..., VECTOR_WIDTH], centred and of length 1; zeros for an item without a vector."""
         given = self._fields["buckets"].data[items, :1] > 0
         return terms.normalised((self._vectors.data.take(items, 0).astype(np.float32) - self._mean()) * given)
 
-    def describe(self, changed: pl.DataFrame, revision: int) -> Array:
-        """Take in these distinct catalogue items, and return their rows. An item with no event gets a row here."""
-        rows = [self._describe(part) for part in changed.iter_slices(_ITEMS_AT_ONCE)]
+    def describe(self, changed: pl.DataFrame, revision: int, moment: int = 0) -> Array:
+        """Take in these distinct catalogue items as of an event time, and return their rows, which may be new."""
+        rows = [self._describe(part, moment) for part in changed.iter_slices(_ITEMS_AT_ONCE)]
         self._whole["content.revision"] = np.array([revision])
         return np.concatenate([np.zeros(0, np.int64), *rows])
 
     def forget(self, rows: Array) -> None:
         """Call this before the rows of items are freed."""
+        self._whole["content.newest"] = self.newest[~np.isin(self.newest, rows)]
         self._set_vectors(rows, np.zeros((len(rows), terms.VECTOR_WIDTH), np.float32))
         for field, width in FIELDS.items():
             self._set_terms(field, rows, np.zeros((len(rows), width), np.int32))
 
-    def _describe(self, items: pl.DataFrame) -> Array:
+    def _describe(self, items: pl.DataFrame, moment: int) -> Array:
         rows = self.items.add(items["item_id"].to_list())
         span = pl.col("available_from").fill_null(-_EVER), pl.col("available_until").fill_null(_EVER)
         offered = items.select(span).to_numpy() * ~items["hidden"].to_numpy()[:, None]
         differs = (offered != self._offered.data[rows]).any(1)
         self._offered.write(rows[differs], offered[differs])
+        self._listed.write(rows[differs], moment * (offered[differs, 0] == -_EVER))
+        newest = np.concatenate([self.newest[~np.isin(self.newest, rows[differs])], rows[differs]])
+        waiting = ~self._trend.known(newest) & (self.offered_until(newest) > self._trend.clock)
+        self._whole["content.newest"] = newest[waiting][-_NEWEST:]
         self._set_terms("words", rows, self._numbered(terms.words(items), FIELDS["words"]))
         self._set_terms("tags", rows, self._numbered(terms.tags(items), FIELDS["tags"]))
         if VECTOR in items or "buckets" in self.fields:

@@ -26,7 +26,7 @@ class Signals:
         self.covisits = Covisits(tables, settings.neighbours)
         self.repeats = Repeats(tables)
         self.audiences = Audiences(tables)
-        self.content = Content(tables)
+        self.content = Content(tables, self.trend)
         self.domains = tables.rows("signals.domains", (_DOMAINS_PER_ITEM,), np.int16)  # Newest first.
         self.items, self.domain_names = tables.vocabulary("items"), tables.vocabulary("domains")
 

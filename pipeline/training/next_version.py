@@ -13,6 +13,7 @@ from freshrec.pipeline.ingestion.selection import events_of_tasks
 from freshrec.pipeline.settings.operating import DeviceSettings
 from freshrec.pipeline.signals.content import Content
 from freshrec.pipeline.store.catalogue import current_revision, read_items
+from freshrec.pipeline.store.events import newest_times
 from freshrec.pipeline.store.memories import read_exclusions, read_exemplars
 from freshrec.pipeline.store.tasks import tasks_after
 from freshrec.pipeline.training.exemplars import locate
@@ -81,5 +82,6 @@ def from_nothing(conn: Connection, job: Job, hardware: DeviceSettings, rng: np.r
 
 
 def _follow_catalogue(conn: Connection, content: Content) -> None:
+    """The changes count as made after the store's newest event, so that no earlier query is offered a new item."""
     if content.revision != (revision := current_revision(conn)):
-        content.describe(read_items(conn, max(content.revision, 0)), revision)
+        content.describe(read_items(conn, max(content.revision, 0)), revision, max(newest_times(conn, 1), default=0))

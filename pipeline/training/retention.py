@@ -63,12 +63,16 @@ def _expire(conn: Connection, version: Version, kept: list[Version]) -> bool:
 def free_dead_items(
     vocabularies: Vocabularies, signals: Signals, index: Index, settings: RetentionSettings, version: int
 ) -> Array:
-    """Free the rows of items without an event for `keep_items`, once there are enough to be worth a sweep."""
+    """Free the rows of items without an event for `keep_items`, once there are enough to be worth a sweep.
+
+    An item that the catalogue offers, now or later, stays.
+    """
     trend = signals.trend
     if not settings.keep_items:
         return np.zeros(0, np.int64)
     dead = np.flatnonzero(trend.known() & (trend.last_seen() < trend.clock - settings.keep_items))
-    if len(dead) < _DEAD_SHARE * len(vocabularies.items):
+    dead = dead[signals.content.offered_until(dead) <= trend.clock]
+    if not len(dead) or len(dead) < _DEAD_SHARE * trend.known().sum():
         return dead[:0]
     signals.content.forget(dead)
     vocabularies.free_items(dead, version)

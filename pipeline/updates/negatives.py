@@ -32,8 +32,7 @@ class Uniform:
 
     def draw(self, targets: Array, items: Embedding, count: int, rng: np.random.Generator) -> Array:
         # A freed row must stay untrained, for the next item that takes it. So must an item that has no event.
-        rows = rng.integers(1, len(items.vocabulary), count)
-        return rows * items.trained(rows)
+        return rng.choice(items.trained_rows(), count)
 
     def log_popularity(self, counts: Array) -> Array:
         return np.zeros(counts.shape)

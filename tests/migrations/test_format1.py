@@ -107,6 +107,21 @@ def test_a_store_migrates_whole_gives_its_lists_rolls_back_and_learns_on(model, 
         assert (answer.version, answer.source, len(answer.items)) == (version.number, "personal", 8)
 
 
+def test_a_migrated_store_learns_on_after_an_exclusion_and_takes_in_the_catalogue(sqlite_url):
+    load_store("comirec-sa", sqlite_url)
+    with opened(sqlite_url) as rec:
+        rec.store.migrate()
+        rec.release()
+        made = simulated_shop("comirec-sa")
+        rec.items([{"item_id": "new", "title": made.items["title"][0]}])
+        for number in (2, 3):
+            rec.exclude(made.events["user_id"].value_counts().sort("count", "user_id")["user_id"][-number])
+            rec.ingest(made.events.tail(200).with_columns(pl.col("timestamp") + 7 * number * DAY))
+            assert {version.verdict for version in rec.refresh(flush=True)} == {"accepted"}
+        assert np.abs(load_live(rec).signals.audiences.usual).max() < 20
+        assert rec.similar("new", 1, explain=True)[0].reason == "similar content"
+
+
 def test_each_event_gets_its_type_unless_retention_has_deleted_it(store_url):
     load_store("mind", store_url)
     with opened(store_url) as rec:

@@ -7,7 +7,7 @@ import polars as pl
 
 from freshrec.pipeline.data.schemas import EVENT_SCHEMA
 from freshrec.pipeline.retrieval.context import Context
-from tests.shops import END, clicks, load_live, shop, shop_store
+from tests.shops import END, SHOP, clicks, load_live, shop, shop_store
 
 USERS = [f"u{n}" for n in range(1, 25)]
 
@@ -19,7 +19,9 @@ class Queried:
         with shop_store(folder) as rec:
             vectors = np.random.default_rng(0).normal(size=(100, 8)).tolist()
             rec.items([{"item_id": f"i{n + 1}", "vector": vector} for n, vector in enumerate(vectors)])
-            rec.items(shop().items.with_columns(item_id="unsold-" + pl.col("item_id"), available_from=None).head(30))
+            rec.items(
+                shop().items.with_columns(item_id="unsold-" + pl.col("item_id"), available_from=SHOP.start).head(30)
+            )
             rec.ingest([event for n in (1, 5) for event in clicks(f"rater-{n}", [f"i{n}"], END - 10**8, rating=n)])
             rec.refresh(flush=True)
             self.loaded = load_live(rec)

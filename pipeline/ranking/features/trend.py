@@ -11,7 +11,7 @@ from freshrec.pipeline.signals.trend import HALF_LIVES
 
 class TrendFeatures(FeatureGroup):
     names = ("prior", *(f"lift_{n + 1}" for n in range(len(HALF_LIVES))), "count", "age", "idle", "new")
-    initial_weights = frozendict(prior=0.8)
+    initial_weights = frozendict(prior=0.8, new=-0.5)
 
     def compute(self, inputs: FeatureInputs, out: Array) -> None:
         out[:] = inputs.described(describe_trend)[0]

@@ -29,7 +29,7 @@ class Similar(ListKind):
         signals, model = ranker.signals, ranker.scorer.model
         seeds = signals.items.find(request.items)
         if not (row := int(seeds[0])):
-            raise NotFoundError(f"Item {request.items[0]!r} has no event and is not in the catalogue.")
+            raise NotFoundError(f"Item {request.items[0]!r} has no event yet, and no content that this version uses.")
         vector = None if model is None else model.tensor(model.items.vectors.data[None, None, row])
         rows = related_items(signals, search, seeds, vector, length)
         alike = np.zeros(len(rows), np.float32) if model is None else _cosines(model.items.vectors.data, rows, row)

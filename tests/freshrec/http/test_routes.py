@@ -121,7 +121,7 @@ def test_concurrent_requests_share_rankings_and_each_gets_its_own_answer(client)
         ("/recommend/u1?categroy=x", None, 422, "categroy"),
         ("/recommend/" + "x" * 257, None, 422, "256"),
         ("/recommend/", None, 422, "user_id"),
-        ("/similar/nowhere", None, 404, "has no event"),
+        ("/similar/nowhere", None, 404, "no event yet"),
         ("/interests/a%00b", None, 404, "no event yet"),
         ("/recommend", json.dumps({"users": ["u"] * 1001}), 422, "1000"),
         ("/recommend", json.dumps({"users": ["u"] * 101, "k": 1000}), 422, "fewer users"),

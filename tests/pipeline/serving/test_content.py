@@ -11,7 +11,8 @@ from freshrec.pipeline.data.tables import Tables
 from freshrec.pipeline.serving.labels import label_groups
 from freshrec.pipeline.settings.units import DAY, wall_clock
 from freshrec.pipeline.signals.content import Content
-from tests.shops import END, TINY, clicks, ids, in_category, shop, shop_store, week
+from freshrec.pipeline.signals.trend import Trend
+from tests.shops import END, TINY, clicks, ids, in_category, load_live, shop, shop_store, week
 
 TENT = {"item_id": "tent", "title": "Tent 9000", "categories": ["Camping"]}
 THEMES = sorted(shop().items["categories"].list.first().unique())
@@ -67,8 +68,53 @@ def test_untouched_still_keeps_its_places(rec):
     assert list(listed.values())[4:] == ["new item"] * 2
 
 
+def test_untouched_gets_all_its_places_even_if_one_of_them_was_earned(rec):
+    rec.items([TENT, {"item_id": "odd"}])
+    k = list(reasons(rec, "camper")).index("tent") + 1
+    among = [*ids(rec.recommend("camper", k + 3)), "odd"]
+    assert {"tent", "odd"} <= reasons(rec, "camper", max(k, 2), untouched=2, among=among).keys()
+
+
+def test_every_one_of_many_new_items_reaches_someone_and_hidden_ones_crowd_out_none(rec):
+    tents, users = [f"tent {n}" for n in range(100)], [f"camper {n}" for n in range(200)]
+    rec.items([TENT | {"item_id": item} for item in tents])
+    rec.items([TENT | {"item_id": f"draft {n}", "hidden": True} for n in range(100)])
+    rec.ingest([event for user in users for event in clicks(user, in_category("Camping")[:3])])
+    assert set(tents) <= {item for answer in rec.recommend_many(users, 20) for item in ids(answer)}
+
+
+def test_what_every_item_has_makes_none_alike(sqlite_url):
+    with Freshrec(sqlite_url, **TINY) as rec:
+        rec.items([{"item_id": f"i{n}", "title": f"Product {n}", "currency": "USD"} for n in range(102)])
+        rec.replay(shop().events, window="7d", last=1)
+        assert "similar content" not in {item.reason for item in rec.similar("i1", 50, explain=True)}
+        assert rec.recommend_session(["i101"]).source == "trending"
+        assert {one.label for one in rec.interests("u1")} == {None}
+
+
+@pytest.mark.parametrize(("dated", "late", "found"), [(False, True, False), (False, False, True), (True, True, True)])
+def test_a_scored_query_is_offered_a_new_item_only_if_it_was_there_at_the_time(rec, dated, late, found):
+    items = [TENT | {"available_from": END if dated else None}]
+    if not late:
+        rec.items(items)
+    rec.refresh(flush=True)
+    rec.ingest(clicks("camper", ["tent"], END + 8 * DAY))
+    rec.items(items)
+    assert rec.refresh(flush=True)[-1].metrics["next_window_recall"] == found
+
+
+def test_keep_items_drops_only_what_the_catalogue_does_not_offer(tmp_path):
+    with shop_store(tmp_path, keep_items="3d") as rec:
+        gone, kept = in_category("Camping") + in_category("Tools"), in_category("Kitchen")
+        rec.items([{"item_id": item, "hidden": True} for item in gone] + [{"item_id": f"x{n}"} for n in range(1000)])
+        rec.ingest(week(0).remove(pl.col("item_id").is_in(gone + kept)))
+        rec.refresh(flush=True)
+        items = load_live(rec).vocabularies.items
+        assert (items.find(gone).any(), items.find(kept).all()) == (False, True)
+
+
 def test_similar_and_a_session_work_from_an_item_with_no_event(rec):
-    with pytest.raises(NotFoundError, match="not in the catalogue"):
+    with pytest.raises(NotFoundError, match="no content"):
         rec.similar("tent")
     rec.items([TENT])
     camping = set(shop().items.filter(pl.col("categories").list.contains("Camping"))["item_id"])
@@ -84,7 +130,10 @@ def test_a_label_has_what_sets_its_items_apart_and_differs_from_the_others():
     items = [{"item_id": item, "title": title, "categories": [], "hidden": False} for item, title in titles.items()]
 
     def labels(*groups):
-        catalogue, content = Catalogue(pl.DataFrame(items, ITEM_SCHEMA)), Content(Tables())
+        catalogue, content = (
+            Catalogue(pl.DataFrame(items, ITEM_SCHEMA)),
+            Content(tables := Tables(), Trend(tables, None)),
+        )
         content.describe(catalogue.items, 1)
         return label_groups([list(group) for group in groups], catalogue, content)
 

@@ -33,7 +33,8 @@ def test_a_view_that_follows_versions_equals_one_loaded_afresh(rec):
         rec.ingest(clicks("ada", new[:3], END + (7 * number + 2) * DAY, domain="late"))
         eligible(rec)
         rec.ingest(clicks("bob", new[3:], END + (7 * number + 1) * DAY, domain="gear"))
-        rec.items([{"item_id": item, "categories": ["Novel"], "hidden": item[-1] == "1"} for item in new[:5]])
+        novel = {"categories": ["Novel"], "available_until": END + (7 * number + 15) * DAY}
+        rec.items([{"item_id": item, "hidden": item[-1] == "1"} | novel for item in new[:5]])
         rec.ingest(week(number).filter(pl.col("item_id").str.slice(1).cast(int) % 8 >= number))
         with Freshrec(rec.settings) as cold:
             assert eligible(rec) == eligible(cold)

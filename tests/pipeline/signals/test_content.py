@@ -13,6 +13,7 @@ from freshrec.pipeline.data.tables import Tables
 from freshrec.pipeline.retrieval.profiles import Profiles
 from freshrec.pipeline.signals import terms
 from freshrec.pipeline.signals.content import Content
+from freshrec.pipeline.signals.trend import Trend
 
 WORDS = ["red", "green", "shoe", "hat", "sock", "x1", "x2"]
 SCHEMA = {**ITEM_SCHEMA, "brand": pl.String, "vector": pl.List(pl.Float32)}
@@ -29,9 +30,9 @@ def cosines(content, names):
     return profiles.by_field(np.tile(rows, (len(rows), 1)))[..., 0].transpose(2, 0, 1)
 
 
-def slow_cosines(sets):
-    frequency, count = Counter(term for own in sets for term in own), sum(map(bool, sets))
-    shared = [term for term in frequency if frequency[term] > 1]
+def slow_cosines(sets, count):
+    frequency = Counter(term for own in sets for term in own)
+    shared = [term for term in frequency if 1 < frequency[term] <= 0.9 * count]
     matrix = np.array([[(term in own) * math.log((count + 1) / frequency[term]) for term in shared] for own in sets])
     matrix /= np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), 1e-9)
     return matrix @ matrix.T
@@ -40,7 +41,7 @@ def slow_cosines(sets):
 @pytest.mark.parametrize("seed", range(5))
 def test_any_order_of_changes_and_undoing_gives_the_cosines_of_the_catalogue_as_it_ends(seed):
     rng, tables = random.Random(seed), Tables()
-    content, catalogue, settled = Content(tables), {}, {}
+    content, catalogue, settled = Content(tables, Trend(tables, None)), {}, {}
     tables.settle()
     for step in range(14):
         changed = {
@@ -66,10 +67,12 @@ def test_any_order_of_changes_and_undoing_gives_the_cosines_of_the_catalogue_as_
     del catalogue[gone]
 
     items, (words, tags, vectors) = catalogue.values(), cosines(content, list(catalogue))
-    np.testing.assert_allclose(words, slow_cosines([set((one["title"] or "").split()) for one in items]), atol=1e-5)
+    titles = [set((one["title"] or "").split()) for one in items]
     brands = [{("brand", one["brand"].lower())} if len(one["brand"] or "") in range(1, 41) else set() for one in items]
-    expected = slow_cosines([own | set(one["categories"]) for one, own in zip(items, brands, strict=True)])
-    np.testing.assert_allclose(tags, expected, atol=1e-5)
+    named = [own | set(one["categories"]) for one, own in zip(items, brands, strict=True)]
+    count = max(sum(map(bool, field)) for field in (titles, named, [one["vector"] for one in items]))
+    np.testing.assert_allclose(words, slow_cosines(titles, count), atol=1e-5)
+    np.testing.assert_allclose(tags, slow_cosines(named, count), atol=1e-5)
     unit = terms.normalised(np.array([one["vector"] or [0.0] * 6 for one in items]))
     given = unit.any(1, keepdims=True)
     centred = terms.normalised((unit - unit.sum(0) / (given.sum() + 1)) * given)
@@ -94,7 +97,7 @@ def test_a_title_is_cut_into_words_in_any_script(title, words):
 
 
 def test_a_terms_postings_are_its_newest_items_each_once():
-    content = Content(Tables())
+    content = Content(tables := Tables(), Trend(tables, None))
     for first, count in ((0, 100), (100, 3), (101, 3)):
         names = [f"i{n}" for n in range(first, first + count)]
         content.describe(frame({"item_id": name, "title": f"hat {first}"} for name in names), 1)
