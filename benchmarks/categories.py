@@ -4,6 +4,7 @@ import numpy as np
 
 from benchmarks.runs import reported_split
 from freshrec.pipeline.backtest.split import Predictions
+from freshrec.pipeline.backtest.summary import met_before
 from freshrec.pipeline.data.arrays import Array, member
 from freshrec.pipeline.data.catalogue import Catalogue
 
@@ -19,13 +20,12 @@ def recall_by_group(log: str, entry: Predictions) -> Array:
     split, sums = reported_split(log), np.zeros((2, len(GROUPS)))
     timelines, length, catalogue = split.timelines, split.plan.length, Catalogue(split.catalogue)
     category = catalogue.category[catalogue.entries(split.items.names)]
-    pairs = timelines.owner.astype(np.int64) << 32 | category[timelines.item]
     for key, query_set in split.query_sets.items():
         queries, targets = query_set.queries, query_set.targets
-        own = queries.user[targets.owners].astype(np.int64) << 32 | category[targets.values]
-        old = np.isin(own, pairs[timelines.time < key[0] - 2 * length])
+        met = met_before(query_set, key[0] - 2 * length, category)
+        old, new = met == 1, met == 0
         paused = (query_set.moments - timelines.time[queries.stop - 1] >= _PAUSE_WINDOWS * length)[targets.owners]
         found = member(targets.values[:, None], entry.lists[key][targets.owners])[:, 0]
-        weights = np.array([old, ~old, old & paused, ~old & paused]) / targets.lengths[targets.owners]
+        weights = np.array([old, new, old & paused, new & paused]) / targets.lengths[targets.owners]
         sums += [weights @ found, weights.sum(1)]
     return sums[0] / sums[1]

@@ -144,13 +144,14 @@ def _gather(split: TimeSplit, cases: list[Case], category: Array) -> _Queries:
     lengths = np.concatenate([query_set.targets.lengths for query_set in query_sets])
     targets = Ragged.from_lengths(lengths, np.concatenate([query_set.targets.values for query_set in query_sets]))
     ends = np.repeat([end for end, _ in cases], [len(query_set.queries) for query_set in query_sets])
-    old = [_met_before(split.query_sets[key], split.windows[key[0]].start, category) for key in cases]
+    old = [met_before(split.query_sets[key], split.windows[key[0]].start, category) for key in cases]
     return _Queries(
         cases, targets, np.concatenate([query_set.queries.user for query_set in query_sets]), ends, np.concatenate(old)
     )
 
 
-def _met_before(query_set: QuerySet, start: int, category: Array) -> Array:
+def met_before(query_set: QuerySet, start: int, category: Array) -> Array:
+    """For each target, 1 if its user had its category before `start`, 0 if not, and -1 if it has none."""
     timelines, user = query_set.queries.timelines, query_set.queries.user.astype(np.int64)
     earlier = timelines.as_of(np.unique(user), start)
     positions = spans(earlier.stop - earlier.length, earlier.length)

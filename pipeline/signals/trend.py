@@ -170,11 +170,6 @@ class Trend:
         log_prior: Array = np.log(prior + np.float32(1e-12))
         return log_prior
 
-    def new_prior(self) -> float:
-        """The log prior to assume for an item that no one has had: that of the pool's median."""
-        priors = self.pool.log_prior
-        return float(priors[len(priors) // 2]) if len(priors) else 0.0
-
     def fit(self, shares: Array, weights: Array) -> None:
         """Refit the mixture, by expectation-maximisation, to the shares that items had just before events."""
         seen = shares.sum(1) > 0

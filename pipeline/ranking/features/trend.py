@@ -6,7 +6,11 @@ from freshrec.pipeline.data.arrays import Array
 from freshrec.pipeline.ranking.features.base import FeatureGroup, FeatureInputs
 from freshrec.pipeline.retrieval.context import Context
 from freshrec.pipeline.settings.units import HOUR
-from freshrec.pipeline.signals.trend import HALF_LIVES
+from freshrec.pipeline.signals.trend import HALF_LIVES, Trend
+
+_NEW_SHARE = 0.04
+"""The share of events that all new items together are taken to get, until the blend has learned better."""
+_STAND_INS = 16
 
 
 class TrendFeatures(FeatureGroup):
@@ -18,15 +22,30 @@ class TrendFeatures(FeatureGroup):
 
 
 def describe_trend(context: Context, items: Array) -> Array:
-    """[n, names]: the log prior; each half-life's share against it; the logs of count, age and idle time.
+    """[n, names]."""
+    trend, content = context.signals.trend, context.signals.content
+    found = _described(trend, items)
+    if content.revision > 0 and len(trend.pool.items) and (new := ~trend.known(items) & (items > 0)).any():
+        found[new] = _stand_in(trend, len(content.newest))
+    return found
 
-    The last is 1 for a catalogue item that no one has liked yet.
+
+def _stand_in(trend: Trend, waiting: int) -> Array:
+    """The features of an item that no one has liked: those of some pool items that are about as likely to come next.
+
+    Its own age and counts of 0 would be those of a hit in its first minutes.
     """
-    trend = context.signals.trend
+    pool, prior = trend.pool, np.log(_NEW_SHARE / max(waiting, 1))
+    place = np.clip((pool.log_prior > prior).sum(), len(pool.items) // 8, len(pool.items) - 1)
+    found: Array = _described(trend, pool.items[place:][:_STAND_INS]).mean(0)
+    found[0], found[-1] = min(pool.log_prior[place], prior), 1
+    return found
+
+
+def _described(trend: Trend, items: Array) -> Array:
+    """The log prior; each half-life's share against it; the logs of count, age and idle time; and a 0."""
     counts, log_prior = trend.counts(items), np.maximum(trend.log_prior(items), -16)[:, None]
-    new = (~trend.known(items) & (items > 0) & bool(context.signals.content))[:, None]
-    log_prior = np.where(new, trend.new_prior(), log_prior)
     # Half an event on both sides pulls the lift of a thin count towards 0.
     lift = np.log((counts + 0.5) / (np.exp(log_prior) * trend.totals() + 0.5))
     ages = np.log1p(trend.ages(items) / HOUR)
-    return np.concatenate([log_prior, lift, np.log1p(counts[:, -1:]), ages, new], 1, dtype=np.float32)
+    return np.concatenate([log_prior, lift, np.log1p(counts[:, -1:]), ages, 0 * log_prior], 1, dtype=np.float32)

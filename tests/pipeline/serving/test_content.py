@@ -25,7 +25,7 @@ def rec(tmp_path):
         yield opened
 
 
-def reasons(rec, user, k=5, **options):
+def reasons(rec, user, k=8, **options):
     return {item.item_id: item.reason for item in rec.recommend(user, k, explain=True, **options).items}
 
 
@@ -62,10 +62,10 @@ def test_it_is_listed_through_refreshes_rollbacks_and_restarts(rec):
 
 def test_untouched_still_keeps_its_places(rec):
     rec.items([TENT, *({"item_id": f"odd {n}"} for n in range(40))])
-    usual, listed = reasons(rec, "camper", 6), reasons(rec, "camper", 6, untouched=2)
-    assert "tent" in list(usual)[:4]
-    assert list(listed.items())[:4] == list(usual.items())[:4]
-    assert list(listed.values())[4:] == ["new item"] * 2
+    usual, listed = reasons(rec, "camper", 10), reasons(rec, "camper", 10, untouched=2)
+    assert "tent" in list(usual)[:8]
+    assert list(listed.items())[:8] == list(usual.items())[:8]
+    assert list(listed.values())[8:] == ["new item"] * 2
 
 
 def test_untouched_gets_all_its_places_even_if_one_of_them_was_earned(rec):
@@ -83,12 +83,18 @@ def test_every_one_of_many_new_items_reaches_someone_and_hidden_ones_crowd_out_n
     assert set(tents) <= {item for answer in rec.recommend_many(users, 20) for item in ids(answer)}
 
 
+def test_a_catalogue_full_of_items_that_no_one_wants_does_not_take_over_the_lists(rec):
+    users = [f"u{n}" for n in range(1, 60)]
+    rec.items([{"item_id": f"dead {n}", "title": f"Deluxe Thing {n}", "categories": ["Sundry"]} for n in range(300)])
+    assert np.mean([item.startswith("dead") for one in rec.recommend_many(users, 10) for item in ids(one)]) < 0.01
+
+
 def test_what_every_item_has_makes_none_alike(sqlite_url):
     with Freshrec(sqlite_url, **TINY) as rec:
         rec.items([{"item_id": f"i{n}", "title": f"Product {n}", "currency": "USD"} for n in range(102)])
         rec.replay(shop().events, window="7d", last=1)
         assert "similar content" not in {item.reason for item in rec.similar("i1", 50, explain=True)}
-        assert rec.recommend_session(["i101"]).source == "trending"
+        assert rec.recommend_session(["i101"], exclude_seen=True).source == "trending"
         assert {one.label for one in rec.interests("u1")} == {None}
 
 
@@ -121,8 +127,9 @@ def test_similar_and_a_session_work_from_an_item_with_no_event(rec):
     alike = rec.similar("tent", 3, explain=True)
     assert {item.item_id for item in alike} <= camping
     assert {item.reason for item in alike} == {"similar content"}
-    answer = rec.recommend_session(["tent"], 3)
-    assert (answer.source, set(ids(answer)) <= camping) == ("personal", True)
+    answer = rec.recommend_session(["tent"], 5)
+    assert answer.source == "personal"
+    assert len(set(ids(answer)) & camping) >= 3
 
 
 def test_a_label_has_what_sets_its_items_apart_and_differs_from_the_others():

@@ -65,6 +65,7 @@ def test_by_default_events_and_users_are_kept_and_old_rejects_go(tmp_path):
 
 def test_a_freed_row_stays_untrained_under_uniform_negatives(sqlite_url):
     with learn_shop(sqlite_url, ranker="model", keep_items="10d") as rec:
+        rec.items(shop().items.with_columns(available_until=END))
         popular = shop().events["item_id"].value_counts(sort=True)["item_id"][:20].to_list()
         for number in range(4):
             rec.ingest(week(number, 600).filter(pl.col("item_id").is_in(popular)))
