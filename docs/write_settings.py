@@ -26,7 +26,7 @@ SECTIONS = {
         learning.GateSettings,
     ],
     "IMSR and FPSKD": [updates.ImsrSettings, updates.FpskdSettings],
-    "KGPATLS and CDHRM": [models.KgpatlsSettings, models.CdhrmSettings],
+    "The transformer, KGPATLS and CDHRM": [models.TransformerSettings, models.KgpatlsSettings, models.CdhrmSettings],
 }
 INTRODUCTION = """<!-- Written by `python docs/write_settings.py` from pipeline/settings. -->
 # Settings

@@ -108,7 +108,14 @@ def models(bench: Bench) -> None:
     """CPU time. Each base is short, since how well it was trained does not change what a window or a list costs."""
     cells = defaultdict(list)
     for size in SIZES:
-        for recipe in ("comirec-sa+imsr", "comirec-dr+imsr", "mind+imsr", "kgpatls+fpskd", "cdhrm+fpskd"):
+        for recipe in (
+            "transformer+imsr",
+            "comirec-sa+imsr",
+            "comirec-dr+imsr",
+            "mind+imsr",
+            "kgpatls+fpskd",
+            "cdhrm+fpskd",
+        ):
             model, update = recipe.split("+")
             url = bench.url("copy", empty=True)
             shutil.copy(_untrained(bench, size), url.removeprefix("sqlite:///"))

@@ -24,7 +24,7 @@ _LIST = {"user_id": "u1", "items": _ITEMS, "version": 9, "source": "personal"}
 _EVENT = {"user_id": "u1", "item_id": "tent-2", "timestamp": "2024-03-31T18:00:00Z", "event_type": "view"}
 _ITEM = {"item_id": "tent-2", "title": "Tent for two", "categories": ["Camping"], "hidden": False, "price": 89.5}
 _KEPT: dict[str, object] = {"attributes": {"price": "number"}, "vector_length": None, "notes": []}
-_INTEREST = {"number": 1, "new": False, "items": [{"item_id": "stove-1", "score": 0.82}]}
+_INTEREST = {"number": 1, "label": "Camping", "new": False, "items": [{"item_id": "stove-1", "score": 0.82}]}
 
 EXAMPLES = frozendict(
     {

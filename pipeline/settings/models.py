@@ -15,7 +15,9 @@ class ModelSettings(Group):
     dimension: Annotated[int, REBUILDS] = Field(
         64, ge=4, le=1024, description="Length of an item's or an interest's vector."
     )
-    interests: Annotated[int, REBUILDS] = Field(4, ge=1, le=16, description="Interests that a user starts with.")
+    interests: Annotated[int, REBUILDS] = Field(
+        4, ge=1, le=16, description="Interests that a user has before IMSR adds any. The transformer may have fewer."
+    )
     history: Annotated[int, REBUILDS] = Field(
         50, ge=1, le=1000, description="Newest events of a user that the model reads."
     )

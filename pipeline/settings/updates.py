@@ -8,10 +8,12 @@ from freshrec.pipeline.settings.groups import Group
 
 
 class TrainingSettings(Group):
-    epochs: int = Field(3, ge=1, description="Passes over a window in an update.")
+    epochs: int = Field(3, ge=1, description="Passes over a window in an update. The transformer may make fewer.")
     base_epochs: int = Field(8, ge=1, description="Passes over the history in a training from nothing.")
     max_examples: int = Field(1_000_000, ge=100, description="Newest events that one refresh trains on.")
-    stride: int = Field(4, ge=1, le=8, description="A pass makes one example for this many events.")
+    stride: int = Field(
+        4, ge=1, le=8, description="A pass makes one example for this many events, except for the transformer."
+    )
     batch_size: int = Field(256, ge=1, description="Examples in a training step.")
     negatives: int = Field(256, ge=1, description="Negative items shared by a training step.")
     learning_rate: float = Field(0.2, gt=0, description="Adagrad's rate for embeddings.")

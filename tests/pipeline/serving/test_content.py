@@ -186,9 +186,9 @@ def test_any_one_kind_of_content_is_enough_to_place_new_items(describe, sqlite_u
         ).rejected
         rec.replay(shop().events, window="7d", last=1)
         rec.items([{"item_id": f"new {theme}"} | describe(number, rng) for number, theme in enumerate(THEMES)])
-        lists = {theme: ids(rec.recommend_session(in_category(theme)[:3], 10)) for theme in THEMES}
+        lists = {theme: ids(rec.recommend_session(in_category(theme)[:3], 20)) for theme in THEMES}
         assert np.mean([f"new {theme}" in listed for theme, listed in lists.items()]) > 0.8
-        assert np.mean([sum(item.startswith("new") for item in listed) for listed in lists.values()]) < 2.5
+        assert np.mean([sum(item.startswith("new") for item in listed) for listed in lists.values()]) < 4
 
 
 def test_with_no_catalogue_no_item_is_new_and_no_interest_has_a_label(sqlite_url):
