@@ -66,7 +66,8 @@ class Content:
 
     def offered_until(self, items: Array) -> Array:
         """The end of each item's availability; 0 if it is hidden, or not in the catalogue."""
-        return self._offered.data[items, 1]
+        until: Array = self._offered.data[items, 1]
+        return until
 
     def was_offered(self, items: Array, moment: int) -> Array:
         """`offered` for a past moment. An item without a first date counts only from when it was taken in."""
