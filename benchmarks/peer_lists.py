@@ -6,7 +6,8 @@ This fills the cache, and prints each peer's best variant with its recall. The l
 queries change, so after editing or tuning a peer, delete its files from .cache/benchmarks/peers. With `--tune`, EASE,
 STAN, eSASRec and HSTU instead search their settings on the earlier windows, and write them to peers/tuned.json.
 
-Those four use CUDA if there is a GPU. Without one they take hours on each of the larger logs.
+Those four use CUDA if there is a GPU. Without one they take hours on each of the larger logs, so only this command
+computes their lists. The tables leave a cell empty where the cache has none.
 """
 
 import argparse
@@ -42,10 +43,15 @@ type Variants = dict[str, Array]
 """By the variant's name, its [Q, K] lists for all queries of a split in their order."""
 
 
-def variants(log: str, peer: str) -> list[Predictions]:
-    """Own history has no variants where seen items are left out, nor has a peer on a log that it was not tuned on."""
-    if peer in TUNED_PEERS and f"{peer} {log}" not in json.loads(_TUNED.read_text()):
-        return []
+def variants(log: str, peer: str, *, slow: bool = False) -> list[Predictions]:
+    """Own history has no variants where seen items are left out.
+
+    Nor has a tuned peer whose lists are not in the cache, unless `slow` allows computing them and it has settings.
+    """
+    if peer in TUNED_PEERS and not cache_path(log, _SCRIPTS[peer]).exists():
+        tuned = f"{peer} {log}" in json.loads(_TUNED.read_text())
+        if not (slow and tuned):
+            return []
     split = reported_split(log)
     if script := _SCRIPTS.get(peer):
         found = _cached(cache_path(log, script), split, partial(_run, split, log, script))
@@ -174,7 +180,7 @@ def _tune(log: str, peers: list[str]) -> None:
 def _print_best_variants(log: str, peers: list[str]) -> None:
     rows = []
     for peer in peers:
-        entries = variants(log, peer)
+        entries = variants(log, peer, slow=True)
         for horizon in HORIZONS if entries else ():
             best = best_variant(log, horizon, entries)
             rows.append([log, horizon.replace("_", " "), peer, f"{recalls(log, horizon, best).mean():.4f}", best.name])

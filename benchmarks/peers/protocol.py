@@ -81,6 +81,8 @@ class Prior(NamedTuple):
 
 NO_PRIOR = Prior(_HALF_LIVES[-1], 0, 0, 1e-6)
 _POWERS = (
+    (0.1, 0),
+    (0.1, 0.1),
     (0.25, 0),
     (0.25, 0.25),
     (0.5, 0),
@@ -103,7 +105,7 @@ class Shortlist:
 
     items: Tensor
     shares: Tensor
-    """Of the peer's scores for the query."""
+    """Of the peer's scores for the items that the query may be given."""
     frequencies: Tensor
     """Of the items in what the peer learned from."""
     log_trends: dict[float, Tensor]
@@ -150,7 +152,7 @@ class Window:
         An item that the peer has not learned counts as one with a single event, so that the trend can lift it.
         """
         frequencies = counts.clamp(min=1) / counts.sum()
-        shares = scores.clamp(min=0)
+        shares = scores.clamp(min=0).masked_fill_(self._banned, 0)
         shares /= shares.sum(1, keepdim=True) + 1e-30
         order = shares.add(frequencies, alpha=NO_PRIOR.smoothing).masked_fill_(self._trending, 2)
         items = order.masked_fill_(self._banned, -1).topk(min(_SHORTLIST, self.log.items), sorted=False).indices

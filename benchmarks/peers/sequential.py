@@ -233,14 +233,18 @@ def answer(architecture: Architecture, several: list[Settings], windows: list[Wi
 
 
 def tune(architecture: Architecture, log: Log) -> list[Settings]:
-    """One climb for both horizons together, on the last window. It starts from what suits the log's shape."""
-    window = log.windows()[-1]
-    users = log.user[log.time < window.start]
+    """One climb for both horizons together, on the last window. It starts from what suits the log's shape.
+
+    Where that window has few users and the log is cheap to learn, all the windows count.
+    """
+    windows = log.windows()
+    users = log.user[log.time < windows[-1].start]
     start = dict(START)
     if len(users) < 25 * len(users.unique()):
         start["length"] = 10
     if len(users) > 1_000_000:
         start |= {"half_life": 8, "epochs": 8}
-    search = Search(partial(answer, architecture), [window], SPACE)
+    small = len(users) < 100_000 and (windows[-1].horizon == 0).sum() < 500
+    search = Search(partial(answer, architecture), windows if small else windows[-1:], SPACE)
     search.climb(start, 3)
     return [search.best(0), search.best(1)]
