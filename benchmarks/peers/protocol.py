@@ -113,9 +113,19 @@ class Shortlist:
     gains: Tensor
     """What each candidate would add to the query's recall."""
 
-    def best(self, prior: Prior) -> Tensor:
-        scores = (self.shares + prior.smoothing * self.frequencies).log() - prior.discount * self.frequencies.log()
-        return scores.add_(self.log_trends[prior.half_life], alpha=max(prior.power, 1e-6)).topk(K).indices
+    def best(self, priors: list[Prior]) -> Iterator[Tensor]:
+        """Under each prior, the [Q, K] places of the best candidates."""
+        smoothed = {s: self.shares.add(self.frequencies, alpha=s).log_() for s in {one.smoothing for one in priors}}
+        log_frequencies = self.frequencies.log()
+        for prior in priors:
+            scores = smoothed[prior.smoothing].sub(log_frequencies, alpha=prior.discount)
+            yield scores.add_(self.log_trends[prior.half_life], alpha=max(prior.power, 1e-6)).topk(K).indices
+
+    def __getitem__(self, queries: Tensor) -> Shortlist:
+        trends = {life: one[queries] for life, one in self.log_trends.items()}
+        return Shortlist(
+            self.items[queries], self.shares[queries], self.frequencies[queries], trends, self.gains[queries]
+        )
 
 
 class Window:
@@ -131,12 +141,14 @@ class Window:
         self.cutoff = torch.tensor(edges)[self._slice]  # A query may see other users' events before this.
         trends = {life: torch.stack([log.counts(log.weights(edge, life)) for edge in edges]) for life in _HALF_LIVES}
         trending = torch.cat([one.topk(min(_TRENDING, log.items)).indices for one in trends.values()], 1)
-        self._trending = torch.zeros(_SLICES, log.items, dtype=torch.bool).scatter_(1, trending, True)[self._slice]
         self._log_trends = {life: (one + 0.05).log() for life, one in trends.items()}
-        self._banned = torch.stack([log.counts((log.time < edge).float()) == 0 for edge in edges])[self._slice]
+        unknown = torch.stack([log.counts((log.time < edge).float()) == 0 for edge in edges])
+        # The bonus puts the trending items on every shortlist. It is negative for those that may not be listed.
+        bonus = torch.zeros(_SLICES, log.items, dtype=torch.int8).scatter_(1, trending, 2)
+        self._bonus = bonus.masked_fill_(unknown, -2)[self._slice]
         if log.exclude_seen:
             query, position = self.history()
-            self._banned[query, log.item[position]] = True
+            self._bonus[query, log.item[position]] = -2
         counts = log.arrays["target_count"]
         query, position = spans((counts.cumsum(0) - counts)[asked], counts[asked])
         self._targets, self._target_counts = query << 32 | log.arrays["target_item"][position], counts[asked]
@@ -150,13 +162,14 @@ class Window:
         """The best items by the [Q, I] scores, and the trending ones. `counts` are of what the peer learned from.
 
         An item that the peer has not learned counts as one with a single event, so that the trend can lift it.
+        The scores are overwritten.
         """
         frequencies = counts.clamp(min=1) / counts.sum()
-        shares = scores.clamp(min=0).masked_fill_(self._banned, 0)
+        shares = scores.clamp_(min=0).mul_(self._bonus >= 0)
         shares /= shares.sum(1, keepdim=True) + 1e-30
-        order = shares.add(frequencies, alpha=NO_PRIOR.smoothing).masked_fill_(self._trending, 2)
-        items = order.masked_fill_(self._banned, -1).topk(min(_SHORTLIST, self.log.items), sorted=False).indices
-        banned, slices = self._banned.gather(1, items), self._slice[:, None]
+        order = shares.add(frequencies, alpha=NO_PRIOR.smoothing).add_(self._bonus)
+        items = order.topk(min(_SHORTLIST, self.log.items), sorted=False).indices
+        banned, slices = self._bonus.gather(1, items) < 0, self._slice[:, None]
         trends = {life: one[slices, items].masked_fill(banned, -torch.inf) for life, one in self._log_trends.items()}
         hits = torch.isin(torch.arange(len(items))[:, None] << 32 | items, self._targets) & ~banned
         gains = hits / self._target_counts[:, None]
@@ -188,8 +201,10 @@ def joined(shortlists: list[Shortlist]) -> Shortlist:
 def recalls(shortlist: Shortlist, windows: list[Window], priors: list[Prior]) -> np.ndarray:
     """[P, 2]: the mean recall under each prior at each horizon, and 0 at a horizon without queries."""
     at_horizon = torch.nn.functional.one_hot(torch.cat([one.horizon for one in windows]), 2).float()
-    found = torch.stack([shortlist.gains.gather(1, shortlist.best(prior)).sum(1) for prior in priors])
-    return (found @ at_horizon / at_horizon.sum(0).clamp(min=1)).cpu().numpy()
+    reachable = shortlist.gains.any(1)  # The other queries score 0 under every prior.
+    shortlist = shortlist[reachable]
+    found = torch.stack([shortlist.gains.gather(1, best).sum(1) for best in shortlist.best(priors)])
+    return (found @ at_horizon[reachable] / at_horizon.sum(0).clamp(min=1)).cpu().numpy()
 
 
 class Search:
@@ -230,10 +245,16 @@ class Search:
 
 
 def tune_by_horizon(answer: Callable[..., Iterator[Answer]], space: dict, start: Settings, log: Log) -> list[Settings]:
-    """For peers that are cheap to fit: two climbs for each horizon, the second from the best of the first."""
+    """For peers that are cheap to fit: two climbs for each horizon, the second from the best of the first.
+
+    Without a GPU, they use only as many of the last windows as it takes to have 1,000 queries.
+    """
     found = []
     for horizon in range(len(HORIZONS)):
-        search = Search(answer, log.windows((horizon,), 2000), space)
+        windows = log.windows((horizon,), 2000 if torch.cuda.is_available() else 1000)
+        while not torch.cuda.is_available() and sum(len(one.asked) for one in windows[1:]) >= 1000:
+            del windows[0]
+        search = Search(answer, windows, space)
         search.climb(start, 4)
         search.climb(search.best(horizon), 2)
         found.append(search.best(horizon))
@@ -256,7 +277,7 @@ def best_variants(peer: Peer, log: Log, several: list[Settings]) -> dict[str, np
                 place = found[:priors, horizon].argmax()
                 if found[place, horizon] > best.get((horizon, priors), [-1])[0]:
                     name = f"{peer.name}; {describe(settings)}{variant}; prior: {PRIORS[place]}"
-                    lists = shortlist.items.gather(1, shortlist.best(PRIORS[place]))[order]
+                    lists = shortlist.items.gather(1, next(shortlist.best([PRIORS[place]])))[order]
                     best[horizon, priors] = found[place, horizon], name, lists.cpu().numpy()
     for (horizon, _), (recall, name, _) in best.items():
         print(f"{HORIZONS[horizon]} {recall:.4f} {name}", flush=True)
