@@ -59,7 +59,10 @@ def seconds(entry: Predictions, metric: str) -> float:
 def against_peers(logs: list[str], seeds: int) -> None:
     rows, main_ratios, missing = [], [], []
     for log in logs:
-        default, bare = ([ours(log, recipe, seed) for seed in range(seeds)] for recipe in (DEFAULT, "no-model"))
+        default, bare = (
+            [ours(log, recipe, seed) for seed in range(seeds if log in MAIN_LOGS else 1)]
+            for recipe in (DEFAULT, "no-model")
+        )
         entries = {peer: found for peer in PEERS if (found := variants(log, peer))}
         missing += [f"{peer} on {log}" for peer in TUNED_PEERS if peer not in entries]
         for horizon in HORIZONS:
@@ -91,7 +94,7 @@ def against_peers(logs: list[str], seeds: int) -> None:
         ]
         table(["Against", f"Geometric mean of {len(main_ratios)} main cases", "Cases ≥ 1.10", "Cases under 1"], means)
     if missing:
-        print(f"Not tuned, and so left out: {', '.join(missing)}. Run python -m benchmarks.peer_lists --tune.\n")
+        print(f"No lists for {', '.join(missing)}. Run benchmarks.peer_lists with --tune, and then without.\n")
 
 
 def parts(logs: list[str], _: int) -> None:

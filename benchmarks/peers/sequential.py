@@ -30,6 +30,7 @@ SPACE = {
     "half_life": [0.5, 2, 8, 1000],  # Of the training events, in windows.
     "target": ["moment", "next", "window"],  # One of the items at the next later time, the next item, or a later one.
 }
+CPU_SPACE = {"epochs": [8, 20, 50], "half_life": [8, 1000], "target": ["moment", "next"]}
 START = {
     "epochs": 20,
     "factors": 64,
@@ -235,7 +236,8 @@ def answer(architecture: Architecture, several: list[Settings], windows: list[Wi
 def tune(architecture: Architecture, log: Log) -> list[Settings]:
     """One climb for both horizons together, on the last window. It starts from what suits the log's shape.
 
-    Where that window has few users and the log is cheap to learn, all the windows count.
+    Where that window has few users and the log is cheap to learn, all the windows count. Without a GPU it takes one step in
+    a few settings, and keeps the best for the next event.
     """
     windows = log.windows()
     users = log.user[log.time < windows[-1].start]
@@ -244,6 +246,10 @@ def tune(architecture: Architecture, log: Log) -> list[Settings]:
         start["length"] = 10
     if len(users) > 1_000_000:
         start |= {"half_life": 8, "epochs": 8}
+    if not torch.cuda.is_available():
+        search = Search(partial(answer, architecture), windows[-1:], CPU_SPACE)
+        search.climb(start, 1)
+        return [search.best(1)]
     small = len(users) < 100_000 and (windows[-1].horizon == 0).sum() < 500
     search = Search(partial(answer, architecture), windows if small else windows[-1:], SPACE)
     search.climb(start, 3)
