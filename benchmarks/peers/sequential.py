@@ -236,8 +236,8 @@ def answer(architecture: Architecture, several: list[Settings], windows: list[Wi
 def tune(architecture: Architecture, log: Log) -> list[Settings]:
     """One climb for both horizons together, on the last window. It starts from what suits the log's shape.
 
-    Where that window has few users and the log is cheap to learn, all the windows count. Without a GPU it takes one step in
-    a few settings, and keeps the best for the next event.
+    Where that window has few users and the log is cheap to learn, all the windows count. Without a GPU it takes one
+    step in a few settings, and keeps the best for the next event.
     """
     windows = log.windows()
     users = log.user[log.time < windows[-1].start]
