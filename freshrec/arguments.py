@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from freshrec.pipeline.data.ids import normalise_id
 from freshrec.pipeline.errors import FreshrecError
-from freshrec.pipeline.serving.request import LIST_OPTIONS, Options, Request
+from freshrec.pipeline.serving.request import LIST_OPTIONS, PAIR_OPTIONS, Options, Request
 from freshrec.pipeline.settings.stream import WindowSettings
 from freshrec.pipeline.settings.units import SECOND, parse_duration, parse_moment
 
@@ -42,7 +42,7 @@ def as_request(options: Mapping[str, Any], kind: str = "for-you", items: Iterabl
     if unknown := options.keys() - Options.model_fields.keys():
         raise FreshrecError(f"There is no option {min(unknown)!r}. The options are {', '.join(Options.model_fields)}.")
     given = {name: value for name, value in options.items() if value is not None}
-    lists = {name: tuple(map(str, _several(given[name]))) for name in given.keys() & LIST_OPTIONS}
+    lists = {name: tuple(map(str, _several(given[name]))) for name in given.keys() & LIST_OPTIONS - PAIR_OPTIONS}
     try:
         return Request(**given | lists, kind=kind, items=tuple(as_ids(items)))
     except ValidationError as error:

@@ -65,10 +65,17 @@ def _lists(conn: Connection, view: View, request: Request) -> Parts:
     for timelines in _everyone(conn, view):
         rows = [
             (answer.user_id, rank, item.item_id, item.score, item.reason, answer.source)
-            for answer in view.recommend(request, timelines)
+            for answer in view.recommend(request.model_copy(update={"fields": ()}), timelines)
             for rank, item in enumerate(answer.items, 1)
         ]
         frame = _with_titles(view, pl.DataFrame(rows, _LIST, orient="row"))
+        entries = view.catalogue.entries(frame["item_id"].to_list())
+        fields = {
+            name: view.catalogue.values(name, entries) for name in request.fields if name not in ("item_id", "title")
+        }
+        frame = frame.hstack(
+            [values.alias(f"item_{name}" if name in (*_LIST, "version") else name) for name, values in fields.items()]
+        )
         yield frame if request.explain else frame.drop("reason")
 
 
@@ -126,6 +133,7 @@ def _for_spreadsheets(frame: pl.DataFrame) -> pl.DataFrame:
     if isinstance(kind := frame.schema.get("vector"), pl.Array):
         numbers = {f"v{n}": pl.col("vector").arr.get(n) for n in range(kind.size)}
         frame = frame.with_columns(**numbers).drop("vector")
+    frame = frame.with_columns(pl.col(pl.List(pl.String)).list.join("|"))
     texts = [pl.col(name) for name, kind in frame.schema.items() if kind == pl.String]
     return frame.with_columns(
         pl.when(text.str.contains(_FORMULA), ~text.str.contains(_NUMBER))

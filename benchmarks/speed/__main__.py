@@ -28,6 +28,7 @@ PARTS: dict[str, Part] = {
     "replay": learning.replay,
     "ranks": learning.ranks,
     "lists": serving.lists,
+    "rules": serving.rules,
     "index": serving.index,
     "click": serving.click,
     "commands": commands.commands,

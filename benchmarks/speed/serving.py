@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import httpx
 import numpy as np
@@ -15,7 +16,7 @@ from kafka import KafkaProducer
 from benchmarks.speed.bench import GLOBO, Bench, Result, peak_of, running, seconds_of, timed
 from benchmarks.speed.learning import globo_events, time_als
 from benchmarks.tables import table
-from freshrec import Freshrec
+from freshrec import Freshrec, Shop, simulate
 from freshrec.pipeline.data.arrays import member
 from freshrec.pipeline.serving.view import View
 from freshrec.pipeline.settings.units import SECOND
@@ -72,6 +73,30 @@ def lists(bench: Bench) -> Iterator[Result]:
             f"≤ {vectors:.1f}, the mean number of interests",
             ours / theirs <= vectors,
         )
+
+
+def rules(bench: Bench) -> Iterator[Result]:
+    """The median request, through Python. The two kinds take turns, after one request that makes the rules' masks."""
+    made, rng = simulate(Shop(users=20_000, items=1_000_000, events=1_000_000)), np.random.default_rng(0)
+    columns = {"price": rng.uniform(0, 100, len(made.items)), "brand": rng.zipf(1.2, len(made.items)) % 500}
+    with Freshrec(bench.url("rules", empty=True), base_epochs=1, max_examples=100_000, queries=200) as rec:
+        rec.items(made.items.with_columns(**columns))
+        rec.replay(made.events, window="7d", last=0)
+        users = made.events["user_id"].unique().sort().sample(300, seed=0).to_list()
+        for share in (50, 0.1):
+            options = {"where": f"price < {share}", "boost": {"brand < 5": 2}, "max_per": {"brand": 3}}
+            rec.recommend(users[0])
+            first = seconds_of(partial(rec.recommend, users[0], **options))
+            times = [[seconds_of(partial(rec.recommend, user, **one)) for one in (options, {})] for user in users]
+            ours, plain = 1000 * np.median(times, 0)
+            yield Result(
+                f"A request with `where`, `boost` and `max_per`, where {share}% of a million items pass",
+                f"{ours:.1f} ms, and {1000 * first:.0f} ms for the first",
+                f"{plain:.1f} ms without them",
+                f"{ours / plain:.2f}",
+                "≤ 1.5",
+                ours / plain <= 1.5,
+            )
 
 
 def _against_exact(url: str, users: list[str]) -> dict[str, tuple[float, float]]:

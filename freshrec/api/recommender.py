@@ -33,8 +33,8 @@ lazy from freshrec.pipeline.ingestion.loading import (
     stored_columns,
 )
 lazy from freshrec.pipeline.ingestion.windows import close_windows, flush_windows
+lazy from freshrec.pipeline.serving.answers import Item, Recommendation
 lazy from freshrec.pipeline.serving.interests import Interest
-lazy from freshrec.pipeline.serving.recommend import Item, Recommendation
 lazy from freshrec.pipeline.serving.view import View
 lazy from freshrec.pipeline.store.catalogue import upsert_graph
 lazy from freshrec.pipeline.training.refresh import Refresher

@@ -13,7 +13,7 @@ from freshrec.formatting import when
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.units import DAY
-lazy from freshrec.pipeline.serving.recommend import Item, Recommendation
+lazy from freshrec.pipeline.serving.answers import Item, Recommendation
 lazy from freshrec.producers.users import read_users
 
 PANEL = "Ask"
@@ -103,5 +103,7 @@ def _show_items(rec: freshrec.Freshrec, items: list[Item], heading: str) -> None
         "score": [item.score for item in items],
         "why": [item.reason for item in items],
     }
+    for name in (items[0].fields or ()) if items else ():
+        columns[name] = [item.fields and item.fields[name] for item in items]
     columns = {name: values for name, values in columns.items() if any(value is not None for value in values)}
     show_table(list(columns) or ["no eligible item"], zip(*columns.values(), strict=True), heading)

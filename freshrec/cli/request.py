@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_args
 import typer
 
 from freshrec.cli.app import Command, set_parameters
-from freshrec.pipeline.serving.request import LIST_OPTIONS, Label, Options
+from freshrec.pipeline.serving.request import LIST_OPTIONS, ConditionText, Label, Options
 from freshrec.pipeline.settings import Settings
 
 _FLAGS = frozendict(k=("-k", "--k"), exclude_seen=("--exclude-seen/--include-seen",))
@@ -30,6 +30,12 @@ def _parameter(name: str) -> inspect.Parameter:
     field, several = Options.model_fields[name], name in LIST_OPTIONS
     flags = _FLAGS.get(name, (f"--{name.replace('_', '-')}",))
     option = typer.Option(*flags, help=f"{field.description}{' May be repeated.' * several}")
-    kind: Any = list[str] | None if several else str | None if Label in get_args(field.annotation) else field.annotation
+    kind: Any = (
+        list[str] | None
+        if several
+        else str | None
+        if {Label, ConditionText} & set(get_args(field.annotation))
+        else field.annotation
+    )
     default = None if several else field.default
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])

@@ -21,7 +21,7 @@ def add_routes(app: FastAPI, engine: Engine) -> None:
     @app.post("/recommend", tags=["Ask"])
     async def recommend_batch(body: UsersBody) -> Response:
         """A list for each user, in the order given."""
-        if len(body.users) * body.k > MAX_ITEMS_A_REPLY:
+        if len(body.users) * (body.offset + body.k) > MAX_ITEMS_A_REPLY:
             raise FreshrecError(f"A reply holds at most {MAX_ITEMS_A_REPLY} items. Send fewer users at once.")
         return reply(await engine.recommend(body.users, to_request(body)))
 
@@ -32,7 +32,7 @@ def add_routes(app: FastAPI, engine: Engine) -> None:
 
     @app.post("/rerank", tags=["Ask"])
     async def rerank(body: RerankBody) -> Response:
-        """Your own candidates in a user's order. Items with no event come last; the filters still apply."""
+        """Your own candidates in a user's order. Unknown items come last; the filters still apply."""
         if body.among is not None:
             raise FreshrecError("On this route `items` are the items to rank among. Leave `among` out.")
         request = to_request(body, among=body.items, k=min(body.k, max(len(body.items), body.untouched, 1)))

@@ -13,7 +13,7 @@ from typing import Any, Self
 from freshrec.http.follower import Follower, UserCache, gather
 from freshrec.pipeline.data.timelines import Timelines
 from freshrec.pipeline.errors import BusyError, NotEnoughDataError
-from freshrec.pipeline.serving.recommend import Recommendation
+from freshrec.pipeline.serving.answers import Recommendation
 from freshrec.pipeline.serving.request import Request
 from freshrec.pipeline.serving.view import View
 from freshrec.pipeline.settings import Settings
@@ -63,7 +63,7 @@ class Engine:
 
     async def recommend(self, users: Sequence[str], request: Request) -> list[Recommendation]:
         """A long batch goes in parts, so that single requests get their turn in between."""
-        step, answers = max(1, _ITEMS_AT_ONCE // max(request.k, 40)), []
+        step, answers = max(1, _ITEMS_AT_ONCE // max(request.offset + request.k, 40)), []
         for start in range(0, len(users), step):
             answers += await self._submit(users[start : start + step], request)
         return answers

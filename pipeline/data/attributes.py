@@ -16,6 +16,7 @@ from freshrec.pipeline.data.ids import BLANKS
 
 MAX_ATTRIBUTES = 1000
 ELEMENT_SEPARATOR = "\x1f"
+FLAG_WORDS = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(("false", "f", "no", "n"), "0")
 
 type AttributeType = Literal["number", "text", "flag", "time", "list"]
 

@@ -8,11 +8,21 @@ import numpy as np
 import polars as pl
 
 from freshrec.pipeline.data.arrays import Array, look_up
-from freshrec.pipeline.data.attributes import ATTRIBUTE_DTYPES, AttributeType
+from freshrec.pipeline.data.attributes import ATTRIBUTE_DTYPES, FLAG_WORDS, AttributeType
+from freshrec.pipeline.data.conditions import Condition, Params, item_columns
 from freshrec.pipeline.data.schemas import ITEM_SCHEMA, VECTOR
+from freshrec.pipeline.errors import FreshrecError
 
 _MASKS_KEPT = 64
 _MOST_PIECES = 64
+_STANDARD_TYPES: dict[str, AttributeType] = {
+    "item_id": "text",
+    "title": "text",
+    "categories": "list",
+    "domain": "text",
+    "available_from": "time",
+    "available_until": "time",
+}
 
 
 class Catalogue:
@@ -55,6 +65,29 @@ class Catalogue:
         types = {dtype: name for name, dtype in ATTRIBUTE_DTYPES.items()}
         return {name: types[self.items.schema[name]] for name in _attribute_names(self.items)}
 
+    def column(self, name: str) -> tuple[pl.Expr, AttributeType]:
+        """A column that a request may name, in any letter case and with any separators, and its type."""
+        types = _STANDARD_TYPES | self.attributes
+        if (found := ({"category": "categories"} | {_plain(one): one for one in types}).get(_plain(name))) is None:
+            raise FreshrecError(f"The catalogue has no column {name!r}. It has {', '.join(types)}.")
+        return pl.nth(self.items.columns.index(found)).cast(ATTRIBUTE_DTYPES[types[found]]), types[found]
+
+    def values(self, name: str, entries: Array) -> pl.Series:
+        """A column's values for these entries; null for entry 0."""
+        expression = self.column(name)[0]
+        return self.items.select(expression.gather(pl.Series(entries - 1).replace(-1, None))).to_series()
+
+    def condition(self, text: str, params: Params, item: str | None) -> Condition:
+        """The condition with its values. `item` is the one that `item.` stands for."""
+        if item is None:
+            return Condition(text, params, None)
+        own = {name: self.values(name, self.entries([item])).to_list()[0] for name in item_columns(text)}
+        return Condition(text, params, frozendict({n: tuple(v) if isinstance(v, list) else v for n, v in own.items()}))
+
+    def meeting(self, condition: Condition) -> Array:
+        """By entry, whether the condition is true. For an item that is not listed, every column is null."""
+        return self._matching(condition, lambda: condition.expression(self.column))
+
     def entries(self, ids: Sequence[str]) -> Array:
         return look_up(self._entries, ids)
 
@@ -93,7 +126,7 @@ class Catalogue:
         return int(np.searchsorted(self._changes, moment, side="right"))
 
     def showable(self, categories: tuple[str, ...], period: int) -> Array:
-        """By entry: not hidden, available in that period, and in one of the categories if any are given."""
+        """By entry: not hidden, in stock, available in that period, and in one of the categories if any are given."""
 
         def make() -> Array:
             if categories:
@@ -103,13 +136,19 @@ class Catalogue:
             moment = self._changes[period - 1] if period else np.iinfo(np.int64).min
             begun, ended = pl.col("available_from") <= moment, pl.col("available_until") <= moment
             shown = ~pl.col("hidden") & begun.fill_null(True) & ~ended.fill_null(False)
+            if stock := next((name for name in self.attributes if _plain(name) == "instock"), None):
+                # The column is text if any of its values is no flag and no number.
+                word = pl.col(stock).cast(pl.String) if self.attributes[stock] != "list" else pl.col(stock).list.first()
+                left = word.str.to_lowercase().replace(FLAG_WORDS).cast(pl.Float64, strict=False)
+                shown &= (left > 0).fill_null(True)
             return np.append(True, _holds(self.items, shown))
 
         return cached(self._showable, (categories, period), make)
 
     def _matching(self, key: object, condition: Callable[[], pl.Expr]) -> Array:
         def make() -> tuple[pl.Expr, Array]:
-            return condition(), np.append(False, _holds(self.items, condition()))
+            expression = condition()
+            return expression, np.concatenate([_holds(rows, expression) for rows in (self.items.clear(1), self.items)])
 
         return cached(self._matches, key, make)[1]
 
@@ -164,4 +203,9 @@ def _take(frame: pl.DataFrame, rows: Array) -> pl.DataFrame:
 
 
 def _holds(items: pl.DataFrame, condition: pl.Expr) -> Array:
-    return items.select(condition.fill_null(False)).to_series().to_numpy()
+    """A condition may name no column, and then gives one value for all."""
+    return np.broadcast_to(items.select(condition.fill_null(False)).to_series().to_numpy(), len(items))
+
+
+def _plain(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))

@@ -51,7 +51,8 @@ class Ranker:
             context = Context.of(queries[places], search.eligibility, model)
             scored = self.scorer.score(context, search)
             eligible = search.eligibility.each(context.blocked, scored.items)
-            best = lists.keep_best(places, scored.items, scored.scores, eligible)
+            scores = scored.scores if search.boost is None else scored.scores + search.boost[scored.items]
+            best = lists.keep_best(places, scored.items, scores, eligible)
             informed[places] = _is_informed(context, lists.items[places])
             if explain:
                 reasons = self.scorer.reasons(context, scored, best)

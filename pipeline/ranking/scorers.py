@@ -92,7 +92,10 @@ class ModelScorer(Scorer):
         scores = model.score(context.encoding.vectors, model.tensor(pool.items)).cpu().numpy()
         # Trend only breaks ties. An item that was never trained goes last.
         scores = scores + 1e-5 * pool.log_prior - 100 * ~model.items.trained(pool.items)
-        best = top(scores, search.size + int(context.queries.length.max()))
+        best = top(
+            scores if search.boost is None else scores + search.boost[pool.items],
+            search.size + int(context.queries.length.max()),
+        )
         return Scored(pool.items[best], np.take_along_axis(scores, best, 1), None)
 
     def reasons(self, context: Context, scored: Scored, places: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import compress
 from typing import NamedTuple
 
@@ -10,12 +10,16 @@ import numpy as np
 import polars as pl
 
 from freshrec.pipeline.data.arrays import Array
+from freshrec.pipeline.data.attributes import ATTRIBUTE_DTYPES
 from freshrec.pipeline.data.catalogue import Catalogue, cached
+from freshrec.pipeline.data.conditions import Condition
 from freshrec.pipeline.retrieval.eligibility import Eligibility
 from freshrec.pipeline.retrieval.search import Search
-from freshrec.pipeline.serving.request import Options
+from freshrec.pipeline.serving.request import Options, Request
 from freshrec.pipeline.signals.counts import Signals
 from freshrec.pipeline.signals.trend import POOL, Pool
+
+_PROMOTED = 50
 
 
 class _Rule(NamedTuple):
@@ -24,6 +28,7 @@ class _Rule(NamedTuple):
     categories: tuple[str, ...]
     domain: str | None
     period: int
+    conditions: tuple[Condition, ...]
 
 
 class ItemFilters:
@@ -35,32 +40,44 @@ class ItemFilters:
         self._masks: dict[_Rule, Array] = {}
         self._pools: dict[_Rule, Pool] = {}
         self._untouched: dict[_Rule, pl.Series] = {}
+        self._boosts: dict[tuple[tuple[Condition, float], ...], Array] = {}
+        self._promoted: dict[_Rule, Array] = {}
 
     @property
     def entries(self) -> Array:
         """Each item row's entry in the catalogue."""
         return self._entries[: len(self._signals.items)]
 
-    def narrow(self, search: Search, options: Options, moment: int) -> Search:
+    def narrow(self, search: Search, options: Request, moment: int) -> Search:
         """The search with only the items that the options and the catalogue allow at this moment."""
         signals, rule = self._signals, self._rule(options, moment)
         exclude_seen = search.eligibility.exclude_seen if options.exclude_seen is None else options.exclude_seen
         eligibility = Eligibility(signals, exclude_seen, self._allowed(rule, options.exclude), moment)
+        search = self._with_boosts(search, options, rule)
         if options.among is not None:
             rows = np.unique(signals.items.find(options.among))
             rows, listed = rows[eligibility.for_anyone(rows)], np.zeros(len(signals.items), bool)
             listed[rows] = True
             pool = signals.trend.best(rows, len(rows))
-            return replace(search, pool=pool, eligibility=replace(eligibility, allowed=listed), only_pool=True)
+            search = replace(search, eligibility=replace(eligibility, allowed=listed), only_pool=True)
+            return replace(search, pool=search.boosted(pool))
         pool = search.pool
         if eligibility.allowed is not None:
             kept = eligibility.for_anyone(pool.items)
             pool = Pool(pool.items[kept], pool.log_prior[kept])
             if len(search.pool.items) == POOL and len(pool.items) < POOL // 8:
                 pool = cached(self._pools, rule, lambda: self._own_pool(rule))
-        return replace(search, pool=pool, eligibility=eligibility)
+        return replace(search, pool=search.boosted(pool), eligibility=eligibility)
 
-    def untouched(self, options: Options, moment: int) -> pl.Series:
+    def lacking(self, column: str, values: list[object]) -> Array:
+        """By item row, whether the item has none of these values in the column."""
+        expression, kind = self.catalogue.column(column)
+        given = pl.Series(values, dtype=pl.String if kind == "list" else ATTRIBUTE_DTYPES[kind]).implode()
+        has = expression.list.eval(pl.element().is_in(given)).list.any() if kind == "list" else expression.is_in(given)
+        lacks: Array = np.pad(self.catalogue.items.select(has.fill_null(False)).to_series().to_numpy(), (1, 0)) == 0
+        return lacks[self.entries]
+
+    def untouched(self, options: Request, moment: int) -> pl.Series:
         """The allowed items that no one has liked: of the caller's own items, or else of the catalogue."""
         rule = self._rule(options, moment)
         if options.among is None:
@@ -90,27 +107,56 @@ class ItemFilters:
             spare = (0, missing + len(names) // 8)
             self._entries = np.pad(self._entries, spare)
             self._masks = {rule: np.pad(mask, spare) for rule, mask in self._masks.items()}
+            self._boosts = {}
         rows = rows[rows < len(names)]
         self._entries[rows] = self.catalogue.entries([names[row] for row in rows.tolist()])
         for rule, mask in self._masks.items():
             mask[rows] = self._passes(rule, rows, self._entries[rows])
-        self._pools, self._untouched = {}, {}
+        for boosts, logs in self._boosts.items():
+            logs[rows] = self._log_factors(boosts, self._entries[rows])
+        self._pools, self._untouched, self._promoted = {}, {}, {}
 
     def set_catalogue(self, catalogue: Catalogue, changed: Sequence[str]) -> None:
-        self.catalogue, self._masks = catalogue, {}
+        self.catalogue, self._masks, self._boosts = catalogue, {}, {}
         self.touch(self._signals.items.find(changed))
 
     def drop_domain_masks(self) -> None:
         """Call this when a new version may have changed the domains of any item's events."""
         self._masks = {rule: mask for rule, mask in self._masks.items() if rule.domain is None}
 
-    def _rule(self, options: Options, moment: int) -> _Rule:
-        return _Rule(options.category, options.domain, self.catalogue.period(moment))
+    def _rule(self, options: Request, moment: int) -> _Rule:
+        conditions = (self._condition(options.where, options),) if options.where else ()
+        return _Rule(options.category, options.domain, self.catalogue.period(moment), conditions)
+
+    def _condition(self, text: str, request: Request) -> Condition:
+        return self.catalogue.condition(text, frozendict(request.params), next(iter(request.items), None))
+
+    def _with_boosts(self, search: Search, request: Request, rule: _Rule) -> Search:
+        if not (boosts := tuple((self._condition(text, request), factor) for text, factor in request.boost)):
+            return search
+        logs = cached(self._boosts, boosts, lambda: self._log_factors(boosts, self._entries))
+        raised = (rule._replace(conditions=(*rule.conditions, one)) for one, factor in boosts if factor > 1)
+        promoted = [cached(self._promoted, one, partial(self._most_trending, one)) for one in raised]
+        return replace(search, boost=logs, promoted=np.concatenate(promoted) if promoted else None)
+
+    def _log_factors(self, boosts: tuple[tuple[Condition, float], ...], entries: Array) -> Array:
+        logs = np.zeros(len(entries), np.float32)
+        for condition, factor in boosts:
+            logs[self.catalogue.meeting(condition)[entries]] += np.log(factor)
+        return logs
+
+    def _most_trending(self, rule: _Rule) -> Array:
+        """Of the usual pool if that has enough, which spares a search of the whole catalogue."""
+        pool = self._signals.trend.pool.items
+        kept = pool[self._passes(rule, pool, self._entries[pool])]
+        return (kept if len(kept) >= _PROMOTED else self._own_pool(rule).items)[:_PROMOTED]
 
     def _passes(self, rule: _Rule, rows: Array, entries: Array) -> Array:
-        """Whether items, given as rows and as entries, are showable, in the categories and in the domain."""
+        """Whether items, given as rows and as entries, are showable and meet the rule."""
         catalogue, signals = self.catalogue, self._signals
         passes: Array = catalogue.showable(rule.categories, rule.period)[entries]
+        for condition in rule.conditions:
+            passes &= catalogue.meeting(condition)[entries]
         if rule.domain is not None:
             # An item's domain is the catalogue's, or else that of its events.
             number = signals.domain_names.find([rule.domain])[0] or -1
@@ -121,7 +167,10 @@ class ItemFilters:
 
     def _allowed(self, rule: _Rule, exclude: Sequence[str]) -> Array | None:
         """By item row, and not to be changed; None if every item is."""
-        if rule.domain is None and not exclude and self.catalogue.showable(rule.categories, rule.period).all():
+        if (
+            not (rule.domain is not None or rule.conditions or exclude)
+            and self.catalogue.showable(rule.categories, rule.period).all()
+        ):
             return None
         allowed = self._mask(rule)
         if exclude:
@@ -139,7 +188,8 @@ class ItemFilters:
 
     def _own_pool(self, rule: _Rule) -> Pool:
         """The most trending items that meet a rule which few of the usual pool do."""
-        return self._signals.trend.best(Eligibility(self._signals, False, self._mask(rule)).all_items(), POOL)
+        rows, signals = np.flatnonzero(self._mask(rule)), self._signals
+        return signals.trend.best(rows[signals.trend.known(rows) | (signals.content.offered_until(rows) != 0)], POOL)
 
     def _untouched_in_catalogue(self, rule: _Rule) -> pl.Series:
         entries = np.arange(len(self.catalogue.items) + 1)

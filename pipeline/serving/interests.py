@@ -11,8 +11,8 @@ from freshrec.pipeline.errors import NoInterestsError, NotFoundError
 from freshrec.pipeline.models.base import UNBORN, Interests, Model
 from freshrec.pipeline.retrieval.related import related_items
 from freshrec.pipeline.retrieval.search import Search
+from freshrec.pipeline.serving.answers import Item
 from freshrec.pipeline.serving.labels import label_groups
-from freshrec.pipeline.serving.recommend import Item
 from freshrec.pipeline.signals.counts import Signals
 
 _NEAREST = 5

@@ -1,98 +1,134 @@
 """The one recommend: from a request and some users' timelines to their lists."""
 
-from itertools import islice
-from typing import Literal
+from collections.abc import Iterator
+from dataclasses import replace
+from math import inf, nan
 
 import msgspec
 import numpy as np
 import polars as pl
 
+from freshrec.pipeline.data.catalogue import Catalogue
 from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries, Timelines
 from freshrec.pipeline.ranking.diversity import SHORTLIST, diversify
 from freshrec.pipeline.ranking.features.content import SIMILAR_CONTENT
-from freshrec.pipeline.ranking.lists import Lists
 from freshrec.pipeline.ranking.ranker import Ranker
 from freshrec.pipeline.ranking.reasons import NEW
-from freshrec.pipeline.retrieval.eligibility import Eligibility
+from freshrec.pipeline.retrieval.search import Search
+from freshrec.pipeline.serving.answers import Item, Recommendation
 from freshrec.pipeline.serving.filters import ItemFilters
 from freshrec.pipeline.serving.kinds import KINDS
+from freshrec.pipeline.serving.pages import Groups, Quota, lay_out
 from freshrec.pipeline.serving.request import Request
 
-
-class Item(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    item_id: str
-    score: float
-    reason: str | None = None
-
-
-class Recommendation(msgspec.Struct, frozen=True, omit_defaults=True):
-    user_id: str | None
-    items: list[Item]
-    version: int | None
-    """None before the first training."""
-    source: Literal["personal", "trending"]
-    unmatched: dict[str, list[str]] | None = None
-    """By option, the values that name nothing that the store knows."""
+_ROUND = 100
+"""The items that one search gives, unless a page needs more. A longer list searches again without them."""
 
 
 def recommend(
     request: Request, timelines: Timelines, ranker: Ranker, filters: ItemFilters, moment: int, version: int | None
 ) -> list[Recommendation]:
     """A list for each user of the timelines, of the items that are available at `moment`."""
-    kind, k, unmatched = KINDS[request.kind], request.k, filters.unmatched(request)
-    request = kind.prepare(request)
+    unmatched, request = filters.unmatched(request), KINDS[request.kind].prepare(request)
     queries = timelines.latest(np.arange(len(timelines.users)), ranker.signals.trend.clock)
-
     search = filters.narrow(ranker.default_search(), request, moment)
-    lists = kind.rank(ranker, queries, search, request, k * SHORTLIST if request.diversity else k)
-    if request.diversity:
-        categories = filters.catalogue.categories_among(filters.entries[lists.items])
-        lists = lists.take(diversify(lists.scores, lists.items > 0, categories, k, request.diversity))
-    if request.explain:
-        # Nothing but its content can speak for an item that no one has liked.
-        lists.reasons[~ranker.signals.trend.known(lists.items) & (lists.reasons != SIMILAR_CONTENT)] = NEW
-    items = _named(lists, ranker.signals.items.names)
-    unknown = set((unmatched or {}).get("among", ()))
-    if (request.untouched or request.among) and len(untouched := filters.untouched(request, moment)):
-        items = [
-            _with_untouched(own, untouched, queries[n : n + 1], search.eligibility, request, unknown)
-            for n, own in enumerate(items)
+    groups = Groups(filters.catalogue, dict(request.max_per))
+    rounds = _Rounds(request, ranker, filters, groups)
+    firsts, personal = rounds.rank(queries, search, rounds.first_length)
+    untouched = filters.untouched(request, moment) if request.untouched or request.among else None
+    unknown, pages = set((unmatched or {}).get("among", ())), []
+    for n, first in enumerate(firsts):
+        query, quota = queries[n : n + 1], Quota(groups)
+        ranked = rounds.all_items(first, query, search, quota)
+        extra = _untouched_items(untouched, query, search, request, unknown)
+        pages.append(lay_out(ranked, extra, _pins(query, search, request), quota, request))
+    return [
+        Recommendation(user, items, version, "personal" if own else "trending", unmatched)
+        for user, items, own in zip(
+            timelines.users, _with_fields(pages, request, filters.catalogue), personal, strict=True
+        )
+    ]
+
+
+class _Rounds:
+    """Ranks as many items as a list turns out to need. Their order does not depend on how many that is."""
+
+    def __init__(self, request: Request, ranker: Ranker, filters: ItemFilters, groups: Groups) -> None:
+        self._request, self._ranker, self._filters, self._groups = request, ranker, filters, groups
+        self._shortlist = request.k * SHORTLIST if request.diversity else request.k
+        self._length = max(_ROUND, self._shortlist)
+        self.first_length = min(self._length, self._shortlist + request.offset + 2 * request.k * bool(request.max_per))
+        """Enough for most lists."""
+
+    def rank(self, queries: Queries, search: Search, length: int) -> tuple[list[list[Item]], list[bool]]:
+        """The start of a round for each query, from its best `length` items, and whether that is personal."""
+        request, signals = self._request, self._ranker.signals
+        lists = KINDS[request.kind].rank(self._ranker, queries, replace(search, size=2 * self._length), request, length)
+        if request.diversity:  # A round is then one page.
+            lists = lists.take(np.tile(np.arange(self._shortlist), (len(queries), 1)))
+            categories = self._filters.catalogue.categories_among(self._filters.entries[lists.items])
+            lists = lists.take(diversify(lists.scores, lists.items > 0, categories, request.k, request.diversity))
+        if request.explain:
+            # Nothing but its content can speak for an item that no one has liked.
+            lists.reasons[~signals.trend.known(lists.items) & (lists.reasons != SIMILAR_CONTENT)] = NEW
+        names = signals.items.names
+        columns = lists.items.tolist(), lists.scores.astype(np.float64).round(4).tolist(), lists.reasons.tolist()
+        named = [
+            [Item(names[row], score, reason) for row, score, reason in zip(*one, strict=True) if row]
+            for one in zip(*columns, strict=True)
         ]
-    return [
-        Recommendation(user, own, version, "personal" if personal else "trending", unmatched)
-        for user, own, personal in zip(timelines.users, items, lists.personal.tolist(), strict=True)
-    ]
+        if request.max_per:
+            self._groups.look_up(list({item.item_id for items in named for item in items}))
+        return named, lists.personal.tolist()
+
+    def all_items(self, first: list[Item], query: Queries, search: Search, quota: Quota) -> Iterator[Item]:
+        """One user's items, best first. Each further round leaves out what the list has met or has no room for."""
+        yield from first
+        items, diverse = first, bool(self._request.diversity)
+        length = self._request.k if diverse else self._length
+        if not diverse and len(first) == self.first_length < length:
+            yield from (items := self.rank(query, search, length)[0][0])
+        lowest = inf
+        while len(items) == length:
+            allowed = np.ones(len(self._ranker.signals.items), bool)
+            allowed[self._ranker.signals.items.find(list(quota.met))] = False
+            for column in self._groups.limits:
+                allowed &= self._filters.lacking(column, quota.full(column))
+            lowest = min(lowest, *(item.score for item in items))
+            items = self.rank(query, search.within(allowed), self._length)[0][0]
+            yield from (msgspec.structs.replace(item, score=min(item.score, lowest)) for item in items)
 
 
-def _named(lists: Lists, names: list[str]) -> list[list[Item]]:
-    columns = lists.items.tolist(), lists.scores.astype(np.float64).round(4).tolist(), lists.reasons.tolist()
-    return [
-        [Item(names[row], score, reason) for row, score, reason in zip(*one, strict=True) if row]
-        for one in zip(*columns, strict=True)
-    ]
+def _pins(query: Queries, search: Search, request: Request) -> dict[int, Item]:
+    if not request.pin:
+        return {}
+    eligibility, rows = search.eligibility, search.eligibility.signals.items.find([item for item, _ in request.pin])
+    eligible = eligibility.each(eligibility.blocked(query.recent(KEPT_ITEMS)), rows[None])[0].tolist()
+    reason = "pinned" if request.explain else None
+    return {place: Item(item, nan, reason) for (item, place), may in zip(request.pin, eligible, strict=True) if may}
 
 
-def _with_untouched(
-    items: list[Item],
-    untouched: pl.Series,
-    query: Queries,
-    eligibility: Eligibility,
-    request: Request,
-    unknown: set[str],
-) -> list[Item]:
-    """One user's list, with items that no one has liked in its last places and in any that are empty."""
-    # Each user starts elsewhere among those items, so that every one is shown to someone.
+def _untouched_items(
+    untouched: pl.Series | None, query: Queries, search: Search, request: Request, unknown: set[str]
+) -> Iterator[Item]:
+    """The items that no one has liked. Each user starts elsewhere among them, so that all are shown to someone."""
+    if untouched is None or untouched.is_empty():
+        return
     start = 0 if request.among else int(query.timelines.user_hash[query.user[0]]) % len(untouched)
-    turn = (untouched[(start + n) % len(untouched)] for n in range(len(untouched)))
     # An item that no one has liked may still be one that this user rated low.
-    names = eligibility.signals.items.names
-    blocked = {names[row] for row in eligibility.blocked(query.recent(KEPT_ITEMS))[0].tolist()}
-    sure, spare = items[: max(request.k - request.untouched, 0)], items[max(request.k - request.untouched, 0) :]
-    blocked |= {item.item_id for item in sure}
-    extra = list(islice((name for name in turn if name not in blocked), request.k - len(sure)))
-    items = (sure + [item for item in spare if item.item_id not in extra])[: request.k - len(extra)]
-    lowest = min((item.score for item in items), default=0.0)
-    reasons = ("unknown item" if name in unknown else NEW for name in extra)
-    return items + [
-        Item(name, lowest, why if request.explain else None) for name, why in zip(extra, reasons, strict=True)
+    names = search.eligibility.signals.items.names
+    blocked = {names[row] for row in search.eligibility.blocked(query.recent(KEPT_ITEMS))[0].tolist()}
+    for name in (untouched[(start + n) % len(untouched)] for n in range(len(untouched))):
+        if name not in blocked:
+            yield Item(name, nan, ("unknown item" if name in unknown else NEW) if request.explain else None)
+
+
+def _with_fields(pages: list[list[Item]], request: Request, catalogue: Catalogue) -> list[list[Item]]:
+    if not request.fields:
+        return pages
+    entries = catalogue.entries([item.item_id for page in pages for item in page])
+    rows = zip(*(catalogue.values(name, entries).to_list() for name in request.fields), strict=True)
+    return [
+        [msgspec.structs.replace(item, fields=dict(zip(request.fields, next(rows), strict=True))) for item in page]
+        for page in pages
     ]

@@ -6,13 +6,22 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from freshrec.pipeline.data.ids import MAX_ID_BYTES, normalise_id
 from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.serving.pairs import as_text, pairs
 
 MAX_K = 1000
 MAX_EXCLUDED = 100_000
-MAX_CATEGORIES = 100
+MAX_CATEGORIES = MAX_RULES = 100
+MAX_BOOSTS = 20
+MAX_CONDITION = 4000
+MAX_VALUES = 10_000
 
 Label = Annotated[str, Field(max_length=MAX_ID_BYTES)]
 ItemId = Annotated[Label, AfterValidator(normalise_id)]
+ConditionText = Annotated[str, Field(min_length=1, max_length=MAX_CONDITION)]
+Factor = Annotated[float, Field(ge=1e-6, le=1e6)]
+Place = Annotated[int, Field(ge=1, le=2 * MAX_K)]
+Text = Annotated[str, Field(max_length=MAX_CONDITION)]
+Value = Annotated[tuple[Text, ...], Field(max_length=MAX_VALUES)] | Text | None
 
 
 class Options(BaseModel):
@@ -34,6 +43,23 @@ class Options(BaseModel):
     among: tuple[ItemId, ...] | None = Field(
         None, max_length=MAX_K, description="Rank these items instead of the catalogue."
     )
+    where: ConditionText | None = Field(None, description="A SQL condition on the catalogue, as in `price > 5`.")
+    params: Annotated[tuple[tuple[Label, Value], ...], pairs(str.partition, as_text)] = Field(
+        (), max_length=MAX_RULES, description="The value of each `:name` in a condition, as NAME=VALUE."
+    )
+    boost: Annotated[tuple[tuple[ConditionText, Factor], ...], pairs(str.rpartition)] = Field(
+        (),
+        max_length=MAX_BOOSTS,
+        description="A factor on the odds of the items that meet a condition, as CONDITION=FACTOR.",
+    )
+    pin: Annotated[tuple[tuple[ItemId, Place], ...], pairs(str.rpartition)] = Field(
+        (), max_length=MAX_RULES, description="Put an item at a place, from 1, if it is eligible, as ITEM=PLACE."
+    )
+    max_per: Annotated[tuple[tuple[Label, Place], ...], pairs(str.rpartition)] = Field(
+        (), max_length=MAX_BOOSTS, description="The most items with the same value in a column, as COLUMN=COUNT."
+    )
+    offset: int = Field(0, ge=0, le=MAX_K, description="Skip this many items, for a further page.")
+    fields: tuple[Label, ...] = Field((), max_length=MAX_RULES, description="Columns to return with each item.")
     explain: bool = Field(False, description="Say why each item is there.")
 
 
@@ -43,6 +69,8 @@ LIST_OPTIONS = frozenset(
     if tuple in map(get_origin, (field.annotation, *get_args(field.annotation)))
 )
 """The options that take several values."""
+PAIR_OPTIONS = frozenset({"params", "boost", "pin", "max_per"})
+"""Those of them that give a value for each of some names."""
 
 
 class Request(Options):
@@ -53,7 +81,9 @@ class Request(Options):
     """A visitor's session, oldest first, or the item that `similar` starts from."""
 
     @model_validator(mode="after")
-    def _check_untouched(self) -> Self:
+    def _check_places(self) -> Self:
+        if len({place for _, place in self.pin}) < len(self.pin):
+            raise FreshrecError("pin puts two items at one place.")
         if self.untouched > self.k:
             raise FreshrecError(f"untouched must be from 0 to k, not {self.untouched}.")
         return self

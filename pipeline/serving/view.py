@@ -17,10 +17,11 @@ from freshrec.pipeline.errors import DamagedVersionError, NotEnoughDataError
 from freshrec.pipeline.ingestion.selection import events_after_version
 from freshrec.pipeline.models.base import Model
 from freshrec.pipeline.ranking.ranker import Ranker
+from freshrec.pipeline.serving.answers import Recommendation
 from freshrec.pipeline.serving.filters import ItemFilters
 from freshrec.pipeline.serving.interests import Interest, describe_interests
 from freshrec.pipeline.serving.newest import NewestTimelines
-from freshrec.pipeline.serving.recommend import Recommendation, recommend
+from freshrec.pipeline.serving.recommend import recommend
 from freshrec.pipeline.serving.request import Options, Request
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.units import wall_clock
@@ -127,7 +128,7 @@ class View:
         return self._served.filters.unmatched(options) or {}
 
     def interests(self, timelines: Timelines) -> list[Interest]:
-        search = self._served.filters.narrow(self.ranker.default_search(), Options(), self._moment)
+        search = self._served.filters.narrow(self.ranker.default_search(), Request(), self._moment)
         return describe_interests(self.model, self.ranker.signals, self.catalogue, search, timelines)
 
     def sync(self, conn: Connection) -> None:

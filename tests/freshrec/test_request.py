@@ -1,6 +1,7 @@
 """Every option reaches the one request from every front door."""
 
 import json
+import shlex
 
 import msgspec
 import polars as pl
@@ -20,6 +21,13 @@ OPTIONS = {
     "diversity": (1, "--diversity 1"),
     "untouched": (1, "--untouched 1"),
     "among": (["i1", "i2", "i3"], "--among i1 --among i2 --among i3"),
+    "where": ("price > 60 AND brand <> 'b1'", "--where \"price > 60 AND brand <> 'b1'\""),
+    "params": ({"least": 80}, "--params least=80 --where price>=:least"),
+    "boost": ({"price >= 95": 1e6}, "--boost 'price >= 95=1e6'"),
+    "pin": ({"unsold": 2}, "--pin unsold=2"),
+    "max_per": ({"brand": 1}, "--max-per brand=1"),
+    "offset": (5, "--offset 5"),
+    "fields": (["price", "categories"], "--fields price --fields categories"),
     "explain": (True, "--explain"),
 }
 
@@ -27,7 +35,9 @@ OPTIONS = {
 @pytest.fixture(scope="module")
 def rec(tmp_path_factory):
     with shop_store(tmp_path_factory.mktemp("request")) as opened:
-        opened.items([{"item_id": "unsold"}])
+        opened.items(
+            [{"item_id": "unsold"}, *({"item_id": f"i{n}", "price": n, "brand": f"b{n % 7}"} for n in range(1, 101))]
+        )
         yield opened
 
 
@@ -43,23 +53,25 @@ def test_an_option_changes_the_list_alike_at_every_door(rec, client, tmp_path, n
     if name == "exclude_seen" and rec.recommend("u1", exclude_seen=True) == rec.recommend("u1"):
         value, flags = False, "--include-seen"
     options, db = {"explain": False, name: value}, rec.settings.db.get_secret_value()
+    options |= {"where": "price>=:least"} if name == "params" else {}
+    query = options | ({name: [f"{key}={one}" for key, one in value.items()]} if isinstance(value, dict) else {})
 
     def command(*words):
-        result = CliRunner().invoke(app, [*words, *flags.split(), "--db", db, "--json"], catch_exceptions=False)
+        result = CliRunner().invoke(app, [*words, *shlex.split(flags), "--db", db, "--json"], catch_exceptions=False)
         return json.loads(result.stdout)
 
     answer = msgspec.to_builtins(rec.recommend("u1", **options))
     assert answer != msgspec.to_builtins(rec.recommend("u1"))
-    assert command("recommend", "u1") == client.get("/recommend/u1", params=options).json() == answer
+    assert command("recommend", "u1") == client.get("/recommend/u1", params=query).json() == answer
     assert client.post("/recommend", json=options | {"users": ["u1"]}).json() == [answer]
     command("export", str(tmp_path / "lists.parquet"))
     exported = pl.read_parquet(tmp_path / "lists.parquet").filter(user_id="u1")
     assert exported["item_id"].to_list() == [item["item_id"] for item in answer["items"]]
-    assert ("reason" in exported) == options["explain"]
+    assert ("reason" in exported, "price" in exported) == (options["explain"], name == "fields")
 
     alike = msgspec.to_builtins(rec.similar("i60", **options))
     assert (alike == msgspec.to_builtins(rec.similar("i60"))) == (name == "exclude_seen")
-    assert command("similar", "i60")["items"] == client.get("/similar/i60", params=options).json()["items"] == alike
+    assert command("similar", "i60")["items"] == client.get("/similar/i60", params=query).json()["items"] == alike
 
 
 def test_each_door_keeps_its_own_default_for_reasons(rec, client):

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from freshrec.pipeline.data.attributes import ELEMENT_SEPARATOR, Form
+from freshrec.pipeline.data.attributes import ELEMENT_SEPARATOR, FLAG_WORDS, Form
 from freshrec.pipeline.data.ids import BLANKS, MISSING
 from freshrec.pipeline.ingestion.parser.numbers import read_numbers
 from freshrec.pipeline.ingestion.parser.times import DAY_AND_MONTH, read_times
@@ -13,7 +13,6 @@ _SPREADSHEET_ERRORS = ("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!
 # JSON and Python's records have no infinity, so no source keeps it.
 _NO_VALUE = [*MISSING, *_SPREADSHEET_ERRORS, "inf", "-inf", "[]", "{}"]
 _UNSTORABLE = r"[\x00\x1e\x1f]"
-_FLAGS = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(("false", "f", "no", "n"), "0")
 _PROSE = r"[^|]{101}"
 _FIGURE = "[0-9][0-9.,]*"
 _UNIT = r"(?:\s?%|-|[a-z]{1,3}|\s\p{L}{1,3})"
@@ -78,7 +77,7 @@ def _numbers(texts: pl.Series, separator: str | None) -> pl.Series:
 
 def _flags(texts: pl.Series) -> pl.Series:
     short = pl.when(_TEXT.str.len_bytes() <= len("false")).then(_TEXT)
-    truth = short.str.to_lowercase().replace_strict(_FLAGS, default=None, return_dtype=pl.String)
+    truth = short.str.to_lowercase().replace_strict(FLAG_WORDS, default=None, return_dtype=pl.String)
     return texts.to_frame().select(_cell(Form.FLAG, truth)).to_series()
 
 

@@ -18,6 +18,7 @@ from freshrec.pipeline.signals.content import Content
 from freshrec.pipeline.signals.covisits import Covisits
 
 _CONTENT_WEIGHT = 0.7
+_LOG_ODDS_A_COSINE = 5
 _REASONS = np.array([TRENDING, "suits the same taste", "goes with this item", SIMILAR_CONTENT], object)
 
 
@@ -36,6 +37,8 @@ class Similar(ListKind):
         together = _together(signals.covisits, rows, row)
         described = _CONTENT_WEIGHT * _alike_in_content(signals.content, rows, row)
         scores = alike + 1e-5 * (signals.trend.log_prior(rows) + 30) + together + described  # Trend only breaks ties.
+        if search.boost is not None:
+            scores = scores + search.boost[rows] / _LOG_ODDS_A_COSINE
 
         lists, best = Lists.empty(np.ones(1, bool), length), top(scores, length)
         best = best[lists.keep_best(np.zeros(1, int), rows[None, best], scores[None, best], rows[None, best] > 0)[0]]
