@@ -9,6 +9,7 @@ import polars as pl
 import torch
 from sqlalchemy import Connection
 
+from freshrec.formatting import free_name
 from freshrec.pipeline.data.arrays import Array
 from freshrec.pipeline.data.timelines import Timelines
 from freshrec.pipeline.errors import FreshrecError
@@ -66,16 +67,14 @@ def _lists(conn: Connection, view: View, request: Request) -> Parts:
         rows = [
             (answer.user_id, rank, item.item_id, item.score, item.reason, answer.source)
             for answer in view.recommend(request.model_copy(update={"fields": ()}), timelines)
-            for rank, item in enumerate(answer.items, 1)
+            for rank, item in enumerate(answer.items, request.offset + 1)
         ]
         frame = _with_titles(view, pl.DataFrame(rows, _LIST, orient="row"))
         entries = view.catalogue.entries(frame["item_id"].to_list())
-        fields = {
-            name: view.catalogue.values(name, entries) for name in request.fields if name not in ("item_id", "title")
-        }
-        frame = frame.hstack(
-            [values.alias(f"item_{name}" if name in (*_LIST, "version") else name) for name, values in fields.items()]
-        )
+        for name in (name for name in dict.fromkeys(request.fields) if name not in ("item_id", "title")):
+            frame = frame.with_columns(
+                view.catalogue.values(name, entries).alias(free_name(name, [*frame.columns, "version"]))
+            )
         yield frame if request.explain else frame.drop("reason")
 
 

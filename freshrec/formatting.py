@@ -1,5 +1,7 @@
 """Numbers and times as text for people, on the command line and in pages alike."""
 
+from collections.abc import Container
+
 from freshrec.pipeline.settings.units import SECOND, format_moment
 
 
@@ -15,3 +17,8 @@ def when(micros: int | None) -> str:
         if micros is None
         else format_moment(micros // SECOND * SECOND)[:-1].replace("T", " ").removesuffix(" 00:00:00")
     )
+
+
+def free_name(name: str, taken: Container[str]) -> str:
+    """A name for a catalogue's column in a table that has these already."""
+    return free_name(f"item_{name}", taken) if name in taken else name

@@ -9,7 +9,7 @@ import freshrec
 from freshrec.cli.app import Json, command
 from freshrec.cli.output import say, show_json, show_table
 from freshrec.cli.request import with_request
-from freshrec.formatting import when
+from freshrec.formatting import free_name, when
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.units import DAY
@@ -104,6 +104,8 @@ def _show_items(rec: freshrec.Freshrec, items: list[Item], heading: str) -> None
         "why": [item.reason for item in items],
     }
     for name in (items[0].fields or ()) if items else ():
-        columns[name] = [item.fields and item.fields[name] for item in items]
+        columns[name if name == "title" else free_name(name, columns)] = [
+            item.fields and item.fields[name] for item in items
+        ]
     columns = {name: values for name, values in columns.items() if any(value is not None for value in values)}
     show_table(list(columns) or ["no eligible item"], zip(*columns.values(), strict=True), heading)

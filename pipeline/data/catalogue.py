@@ -9,7 +9,7 @@ import polars as pl
 
 from freshrec.pipeline.data.arrays import Array, look_up
 from freshrec.pipeline.data.attributes import ATTRIBUTE_DTYPES, FLAG_WORDS, AttributeType
-from freshrec.pipeline.data.conditions import Condition, Params, item_columns
+from freshrec.pipeline.data.conditions import Condition, Params, item_columns, named_params
 from freshrec.pipeline.data.schemas import ITEM_SCHEMA, VECTOR
 from freshrec.pipeline.errors import FreshrecError
 
@@ -79,6 +79,7 @@ class Catalogue:
 
     def condition(self, text: str, params: Params, item: str | None) -> Condition:
         """The condition with its values. `item` is the one that `item.` stands for."""
+        params = named_params(text, params)
         if item is None:
             return Condition(text, params, None)
         own = {name: self.values(name, self.entries([item])).to_list()[0] for name in item_columns(text)}
@@ -86,7 +87,21 @@ class Catalogue:
 
     def meeting(self, condition: Condition) -> Array:
         """By entry, whether the condition is true. For an item that is not listed, every column is null."""
-        return self._matching(condition, lambda: condition.expression(self.column))
+        try:
+            return self._matching(condition, lambda: condition.expression(self.column))
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            cause = str(error).partition("\n")[0][:200]
+            raise FreshrecError(f"Cannot apply the condition {condition.text[:200]!r}: {cause}.") from None
+
+    def has_cached(self, condition: Condition) -> bool:
+        return condition in self._matches
+
+    def lacking(self, column: str, values: list[object]) -> Array:
+        """By entry, whether the item has none of these values in the column."""
+        expression, kind = self.column(column)
+        given = pl.Series(values, dtype=pl.String if kind == "list" else ATTRIBUTE_DTYPES[kind]).implode()
+        has = expression.list.eval(pl.element().is_in(given)).list.any() if kind == "list" else expression.is_in(given)
+        return np.concatenate([[True], ~_holds(self.items, has)])
 
     def entries(self, ids: Sequence[str]) -> Array:
         return look_up(self._entries, ids)
@@ -203,8 +218,8 @@ def _take(frame: pl.DataFrame, rows: Array) -> pl.DataFrame:
 
 
 def _holds(items: pl.DataFrame, condition: pl.Expr) -> Array:
-    """A condition may name no column, and then gives one value for all."""
-    return np.broadcast_to(items.select(condition.fill_null(False)).to_series().to_numpy(), len(items))
+    """As a new column, because a condition that names none would not give a value for each row."""
+    return items.with_columns(condition.fill_null(False).alias("")).get_column("").to_numpy()
 
 
 def _plain(name: str) -> str:

@@ -20,6 +20,7 @@ from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.settings.units import parse_moment
 
 _DEEPEST = 40
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _FUNCTIONS = "abs, coalesce, contains, length, lower, upper"
 _COMPARISONS = frozendict(
     eq=operator.eq, neq=operator.ne, lt=operator.lt, lte=operator.le, gt=operator.gt, gte=operator.ge
@@ -31,6 +32,10 @@ type Params = Mapping[str, str | tuple[str, ...] | None]
 type Column = tuple[pl.Expr, AttributeType]
 type _Term = Column | str | None
 """A typed expression, a value that has no type yet, or NULL."""
+
+
+class _Quoted(str):
+    """A value that was written in quotes."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,12 @@ class Condition:
         return _Translator(self, column).truth(_parse(self.text))
 
 
+def named_params(text: str, params: Params) -> Params:
+    """Those that a condition names. The others would only keep equal conditions apart in a cache."""
+    names = {node.name for node in _parse(text).find_all(exp.Placeholder)}
+    return frozendict({name: value for name, value in params.items() if name in names})
+
+
 def item_columns(text: str) -> list[str]:
     """The names that follow `item.` in a condition."""
     return [node.name for node in _parse(text).find_all(exp.Column) if node.table.lower() == "item"]
@@ -59,7 +70,7 @@ def _parse(text: str) -> exp.Expr:
     except sqlglot.errors.SqlglotError, RecursionError:
         raise FreshrecError(
             f"Cannot read the condition {text[:200]!r}. Write it as in price > 5 AND brand = 'Acme', "
-            f"nested at most {_DEEPEST} deep."
+            f"nested at most {_DEEPEST} deep, with no word of SQL as a :name."
         ) from None
     if len(trees) != 1 or trees[0] is None:
         raise FreshrecError(f"Give exactly one condition, not {text[:200]!r}.")
@@ -85,25 +96,28 @@ class _Translator:
         return term[0] != 0 if _type_of(term) == "number" and isinstance(term, tuple) else _typed(term, "flag", node)
 
     def _term(self, node: exp.Expr) -> _Term:
+        """No operand may be used twice in the expression, which would double its size at every level."""
         match node:
             case exp.Paren():
                 return self._term(node.this)
             case exp.Null():
                 return None
             case exp.Literal() | exp.Boolean():
-                return str(node.this)
-            case exp.Placeholder() if isinstance(value := self._param(node), str | None):
-                return value
+                return _Quoted(node.this) if node.is_string else str(node.this)
+            case exp.Placeholder():
+                value = self._param(node)
+                return _literal(value, "list") if isinstance(value, tuple) else value
             case exp.Column():
                 return self._named(node)
             case exp.Cast() if node.to.is_type(*exp.DataType.TEMPORAL_TYPES):
-                return self._as(node.this, "time"), "time"
+                time = self._as(node.this, "time")
+                return time.dt.truncate("1d") if node.to.is_type("date") else time, "time"
             case exp.Neg() | exp.Abs():
                 number = self._as(node.this, "number")
                 return -number if isinstance(node, exp.Neg) else number.abs(), "number"
             case exp.Binary() if node.key in _ARITHMETIC:
-                result = _ARITHMETIC[node.key](self._as(node.this, "number"), self._as(node.expression, "number"))
-                return pl.when(result.is_finite()).then(result), "number"
+                left, right = self._as(node.this, "number"), self._as(node.expression, "number")
+                return _ARITHMETIC[node.key](left, right.replace(0, None) if node.key == "div" else right), "number"
             case exp.Lower() | exp.Upper():
                 text = self._as(node.this, "text").str
                 return text.to_lowercase() if isinstance(node, exp.Lower) else text.to_uppercase(), "text"
@@ -115,7 +129,10 @@ class _Translator:
                 )
                 return length.cast(pl.Float64), "number"
             case exp.Coalesce():
-                values, kind = _alike([self._term(one) for one in (node.this, *node.expressions)], node)
+                terms = [self._term(one) for one in (node.this, *node.expressions)]
+                if not any(map(_type_of, terms)):
+                    return next((term for term in terms if term is not None), None)
+                values, kind = _alike(terms, node)
                 return pl.coalesce(values), kind
         return self._predicate(node), "flag"
 
@@ -133,16 +150,18 @@ class _Translator:
                 return self.truth(node.this).eq_missing(node.expression.this)
             case exp.Binary() if node.key in _COMPARISONS:
                 return _compared(node.key, self._term(node.this), self._term(node.expression), node)
-            case exp.Between():
-                (value, low, high), _ = _alike([self._term(node.args[n]) for n in ("this", "low", "high")], node)
-                return (value >= low) & (value <= high)
-            case exp.In() if not node.args.get("query") and not node.args.get("unnest"):
+            case exp.Between() if not node.args.get("symmetric"):
+                (value, low, high), kind = _alike([self._term(node.args[n]) for n in ("this", "low", "high")], node)
+                if kind != "list":
+                    return value.is_between(low, high)
+            case exp.In() if not (node.args.get("query") or node.args.get("unnest") or node.this.find(exp.In)):
                 return self._among(node)
-            case exp.Like() | exp.ILike() if isinstance(pattern := self._term(node.expression), str):
-                pattern = "".join(
-                    {"%": ".*", "_": "."}.get(one) or pl.escape_regex(one) for one in re.sub("%+", "%", pattern)
-                )
-                found = self._as(node.this, "text").str.contains(f"(?s{'i' * isinstance(node, exp.ILike)})^{pattern}$")
+            case exp.Like() | exp.ILike() if not isinstance(pattern := self._term(node.expression), tuple):
+                if pattern is None:
+                    return _typed(None, "flag", node)
+                wildcards = re.sub("%+", "%", pattern)
+                regex = "".join({"%": ".*", "_": "."}.get(one) or pl.escape_regex(one) for one in wildcards)
+                found = self._as(node.this, "text").str.contains(f"(?s{'i' * isinstance(node, exp.ILike)})^{regex}$")
                 return ~found if node.args.get("negate") else found
             case exp.Contains():
                 whole, part = self._term(node.this), self._term(node.expression)
@@ -160,16 +179,17 @@ class _Translator:
             several = self._param(one) if isinstance(one, exp.Placeholder) else None
             options += several if isinstance(several, tuple) else [self._term(one)]
         # Plain values are looked up at once, because there may be thousands.
-        plain, kind = [one for one in options if isinstance(one, str)], _type_of(value) or "text"
+        plain = [one for one in options if isinstance(one, str)]
+        kind = _common_type([value, *plain])
         if kind == "list":
-            found = _shares(_typed(value, kind, node), pl.lit(plain, ATTRIBUTE_DTYPES[kind]))
+            found = _shares(_typed(value, kind, node), pl.lit(plain or [""], ATTRIBUTE_DTYPES[kind]))
         else:
             values = pl.Series([_value(one, kind, node) for one in plain], dtype=ATTRIBUTE_DTYPES[kind])
             found = _typed(value, kind, node).is_in(values.implode())
         others = (_compared("eq", value, one, node) for one in options if not isinstance(one, str))
         return pl.any_horizontal(found, *others)
 
-    def _named(self, node: exp.Column) -> Column:
+    def _named(self, node: exp.Column) -> _Term:
         if node.table.lower() not in ("", "item") or node.db:
             raise FreshrecError(f"There is no column {_shown(node)}. Only `item.` may stand before a name.")
         expression, kind = self._column(node.name)
@@ -179,8 +199,7 @@ class _Translator:
             raise FreshrecError(
                 f"{_shown(node)} is of the first item of a session or of `similar`. Here there is none."
             )
-        value = self._condition.item[node.name]
-        return pl.lit(list(value) if isinstance(value, tuple) else value, ATTRIBUTE_DTYPES[kind]), kind
+        return _literal(self._condition.item[node.name], kind)
 
     def _param(self, node: exp.Placeholder) -> str | tuple[str, ...] | None:
         if node.name not in self._condition.params:
@@ -193,6 +212,8 @@ class _Translator:
 
 def _compared(how: str, left: _Term, right: _Term, node: exp.Expr) -> pl.Expr:
     """A list equals a text if it has that text, and another list if they share one."""
+    if left is None or right is None:
+        return _typed(None, "flag", node)
     if "list" not in (_type_of(left), _type_of(right)):
         compared: pl.Expr = _COMPARISONS[how](*_alike([left, right], node)[0])
         return compared
@@ -200,7 +221,9 @@ def _compared(how: str, left: _Term, right: _Term, node: exp.Expr) -> pl.Expr:
         raise FreshrecError(f"Lists have no order, in {_shown(node)}. Use =, !=, IN or contains.")
     found = _shares(
         *(
-            _typed(one, "list", node) if _type_of(one) == "list" else pl.concat_list(_typed(one, "text", node))
+            _typed(one, "list", node)
+            if _type_of(one) == "list"
+            else pl.concat_list(_typed(one, "text", node)).list.drop_nulls()
             for one in (left, right)
         )
     )
@@ -208,15 +231,30 @@ def _compared(how: str, left: _Term, right: _Term, node: exp.Expr) -> pl.Expr:
 
 
 def _shares(one: pl.Expr, other: pl.Expr) -> pl.Expr:
-    """In any letter case, as the option `category` matches."""
+    """In any letter case, as the option `category` matches. An empty list is null."""
+    filled = (one.list.len() > 0) & (other.list.len() > 0)
     one, other = (side.list.eval(pl.element().str.to_lowercase()) for side in (one, other))
-    return one.list.set_intersection(other).list.len() > 0
+    return pl.when(filled).then(one.list.set_intersection(other).list.len() > 0)
 
 
 def _alike(terms: list[_Term], node: exp.Expr) -> tuple[list[pl.Expr], AttributeType]:
-    """The terms in the type of the first that has one."""
-    kind: AttributeType = next(filter(None, map(_type_of, terms)), "text")
+    kind = _common_type(terms)
     return [_typed(term, kind, node) for term in terms], kind
+
+
+def _common_type(terms: list[_Term]) -> AttributeType:
+    """That of the first term that has one. Values alone are numbers if they all read as such, and none is quoted."""
+    if typed := next(filter(None, map(_type_of, terms)), None):
+        return typed
+    values = [term for term in terms if isinstance(term, str)]
+    numbers = (not isinstance(one, _Quoted) and (one.lower() in FLAG_WORDS or _NUMBER.fullmatch(one)) for one in values)
+    return "number" if all(numbers) else "text"
+
+
+def _literal(value: object, kind: AttributeType) -> _Term:
+    if value is None or value == ():
+        return None
+    return pl.lit(list(value) if isinstance(value, tuple) else value, ATTRIBUTE_DTYPES[kind]), kind
 
 
 def _type_of(term: _Term) -> AttributeType | None:

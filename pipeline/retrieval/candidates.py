@@ -8,7 +8,7 @@ import numpy as np
 from freshrec.pipeline.data.arrays import Array, distinct, representatives, top
 from freshrec.pipeline.retrieval.context import Context
 from freshrec.pipeline.retrieval.search import Search
-from freshrec.pipeline.retrieval.sources.base import CandidateSource, Proposals
+from freshrec.pipeline.retrieval.sources.base import CandidateSource
 
 _SURE_OF_A_PLACE = 1e6
 
@@ -23,9 +23,6 @@ class Candidates:
 
 def find_candidates(sources: Mapping[str, CandidateSource], context: Context, search: Search) -> Candidates:
     proposals = {name: propose(context, search) for name, propose in sources.items()}
-    if search.promoted is not None:
-        promoted = np.tile(search.promoted, (len(context.queries), 1))
-        proposals["promoted"] = Proposals(promoted, extra_places=len(search.promoted))
     entries = np.concatenate([one.items for one in proposals.values()], 1, dtype=np.int32)  # [Q, E]
     rows = np.arange(len(entries))[:, None]
 

@@ -23,8 +23,7 @@ def related_items(signals: Signals, search: Search, seeds: Array, vectors: Tenso
         found = search.index.nearest(vectors).ravel() if search.index and vectors is not None else seeds
         content = signals.content
         posted = content.postings.data[content.weighted(seeds).values["term"]].ravel()
-        promoted = seeds if search.promoted is None else search.promoted
-        rows = unique(np.concatenate([seeds, promoted, near, further, found, search.pool.items, posted]))
+        rows = unique(np.concatenate([seeds, near, further, found, search.pool.items, posted]))
         if len(rows := rows.compress(search.eligibility.for_anyone(rows))) >= least:
             return rows
     return search.eligibility.all_items()

@@ -23,8 +23,6 @@ class Search:
     """Whether the pool is the caller's own list of items, all of which are to be ranked."""
     boost: Array | None = None
     """By item row, what to add to a log of the odds. The pool's priors have it already."""
-    promoted: Array | None = None
-    """Boosted items that are sure to be candidates."""
 
     def boosted(self, pool: Pool) -> Pool:
         if self.boost is None:

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from freshrec.pipeline.data.arrays import Array
-from freshrec.pipeline.data.attributes import ATTRIBUTE_DTYPES
+from freshrec.pipeline.data.arrays import Array, unique
 from freshrec.pipeline.data.catalogue import Catalogue, cached
 from freshrec.pipeline.data.conditions import Condition
 from freshrec.pipeline.retrieval.eligibility import Eligibility
@@ -19,7 +18,9 @@ from freshrec.pipeline.serving.request import Options, Request
 from freshrec.pipeline.signals.counts import Signals
 from freshrec.pipeline.signals.trend import POOL, Pool
 
-_PROMOTED = 50
+_PROMOTED = 512
+
+type _Boosts = tuple[tuple[Condition, float], ...]
 
 
 class _Rule(NamedTuple):
@@ -40,8 +41,7 @@ class ItemFilters:
         self._masks: dict[_Rule, Array] = {}
         self._pools: dict[_Rule, Pool] = {}
         self._untouched: dict[_Rule, pl.Series] = {}
-        self._boosts: dict[tuple[tuple[Condition, float], ...], Array] = {}
-        self._promoted: dict[_Rule, Array] = {}
+        self._boosts: dict[_Boosts, Array] = {}
 
     @property
     def entries(self) -> Array:
@@ -53,7 +53,10 @@ class ItemFilters:
         signals, rule = self._signals, self._rule(options, moment)
         exclude_seen = search.eligibility.exclude_seen if options.exclude_seen is None else options.exclude_seen
         eligibility = Eligibility(signals, exclude_seen, self._allowed(rule, options.exclude), moment)
-        search = self._with_boosts(search, options, rule)
+        if boosts := tuple((self._condition(text, options), factor) for text, factor in options.boost):
+            search = replace(
+                search, boost=cached(self._boosts, boosts, partial(self._log_factors, boosts, self._entries))
+            )
         if options.among is not None:
             rows = np.unique(signals.items.find(options.among))
             rows, listed = rows[eligibility.for_anyone(rows)], np.zeros(len(signals.items), bool)
@@ -67,15 +70,7 @@ class ItemFilters:
             pool = Pool(pool.items[kept], pool.log_prior[kept])
             if len(search.pool.items) == POOL and len(pool.items) < POOL // 8:
                 pool = cached(self._pools, rule, lambda: self._own_pool(rule))
-        return replace(search, pool=search.boosted(pool), eligibility=eligibility)
-
-    def lacking(self, column: str, values: list[object]) -> Array:
-        """By item row, whether the item has none of these values in the column."""
-        expression, kind = self.catalogue.column(column)
-        given = pl.Series(values, dtype=pl.String if kind == "list" else ATTRIBUTE_DTYPES[kind]).implode()
-        has = expression.list.eval(pl.element().is_in(given)).list.any() if kind == "list" else expression.is_in(given)
-        lacks: Array = np.pad(self.catalogue.items.select(has.fill_null(False)).to_series().to_numpy(), (1, 0)) == 0
-        return lacks[self.entries]
+        return replace(search, pool=search.boosted(self._with_boosted(pool, boosts, rule)), eligibility=eligibility)
 
     def untouched(self, options: Request, moment: int) -> pl.Series:
         """The allowed items that no one has liked: of the caller's own items, or else of the catalogue."""
@@ -95,7 +90,7 @@ class ItemFilters:
         found = {"category": [name for name in options.category if not catalogue.in_category(name).any()]}
         if domain is not None and not signals.domain_names.find([domain])[0] and not catalogue.in_domain(domain).any():
             found["domain"] = [domain]
-        for name, ids in (("exclude", options.exclude), ("among", options.among)):
+        for name, ids in (("exclude", options.exclude), ("among", options.among), ("pin", list(dict(options.pin)))):
             if ids:
                 found[name] = list(compress(ids, (signals.items.find(ids) == 0) & (catalogue.entries(ids) == 0)))
         return {name: values for name, values in found.items() if values} or None
@@ -110,11 +105,15 @@ class ItemFilters:
             self._boosts = {}
         rows = rows[rows < len(names)]
         self._entries[rows] = self.catalogue.entries([names[row] for row in rows.tolist()])
+        # A condition that the catalogue has dropped from its cache would be matched against every item again.
+        cheap = self.catalogue.has_cached
+        self._masks = {rule: mask for rule, mask in self._masks.items() if all(map(cheap, rule.conditions))}
+        self._boosts = {key: logs for key, logs in self._boosts.items() if all(cheap(one) for one, _ in key)}
         for rule, mask in self._masks.items():
             mask[rows] = self._passes(rule, rows, self._entries[rows])
         for boosts, logs in self._boosts.items():
             logs[rows] = self._log_factors(boosts, self._entries[rows])
-        self._pools, self._untouched, self._promoted = {}, {}, {}
+        self._pools, self._untouched = {}, {}
 
     def set_catalogue(self, catalogue: Catalogue, changed: Sequence[str]) -> None:
         self.catalogue, self._masks, self._boosts = catalogue, {}, {}
@@ -131,25 +130,24 @@ class ItemFilters:
     def _condition(self, text: str, request: Request) -> Condition:
         return self.catalogue.condition(text, frozendict(request.params), next(iter(request.items), None))
 
-    def _with_boosts(self, search: Search, request: Request, rule: _Rule) -> Search:
-        if not (boosts := tuple((self._condition(text, request), factor) for text, factor in request.boost)):
-            return search
-        logs = cached(self._boosts, boosts, lambda: self._log_factors(boosts, self._entries))
-        raised = (rule._replace(conditions=(*rule.conditions, one)) for one, factor in boosts if factor > 1)
-        promoted = [cached(self._promoted, one, partial(self._most_trending, one)) for one in raised]
-        return replace(search, boost=logs, promoted=np.concatenate(promoted) if promoted else None)
+    def _with_boosted(self, pool: Pool, boosts: _Boosts, rule: _Rule) -> Pool:
+        """The pool with the most trending items of each raised condition that it has few of."""
+        trend, more = self._signals.trend, []
+        for condition, factor in boosts:
+            if factor > 1 and self.catalogue.meeting(condition)[self._entries[pool.items]].sum() < _PROMOTED:
+                own = rule._replace(conditions=(*rule.conditions, condition))
+                more.append(cached(self._pools, own, partial(self._own_pool, own)).items[:_PROMOTED])
+        if not more:
+            return pool
+        items = unique(np.concatenate([pool.items, *more]))
+        # An item with no event counts as the least trending of the usual pool, or no factor could lift it.
+        return Pool(items, np.where(trend.known(items), trend.log_prior(items), trend.pool.log_prior.min(initial=0)))
 
-    def _log_factors(self, boosts: tuple[tuple[Condition, float], ...], entries: Array) -> Array:
+    def _log_factors(self, boosts: _Boosts, entries: Array) -> Array:
         logs = np.zeros(len(entries), np.float32)
         for condition, factor in boosts:
             logs[self.catalogue.meeting(condition)[entries]] += np.log(factor)
         return logs
-
-    def _most_trending(self, rule: _Rule) -> Array:
-        """Of the usual pool if that has enough, which spares a search of the whole catalogue."""
-        pool = self._signals.trend.pool.items
-        kept = pool[self._passes(rule, pool, self._entries[pool])]
-        return (kept if len(kept) >= _PROMOTED else self._own_pool(rule).items)[:_PROMOTED]
 
     def _passes(self, rule: _Rule, rows: Array, entries: Array) -> Array:
         """Whether items, given as rows and as entries, are showable and meet the rule."""

@@ -6,7 +6,9 @@ from itertools import islice
 from math import isnan
 
 import msgspec
+import numpy as np
 
+from freshrec.pipeline.data.arrays import Array
 from freshrec.pipeline.data.catalogue import Catalogue
 from freshrec.pipeline.serving.answers import Item
 from freshrec.pipeline.serving.request import Request
@@ -19,14 +21,14 @@ class Groups:
     """The groups of `max_per` that items are in. An item without a value is in none."""
 
     def __init__(self, catalogue: Catalogue, limits: Mapping[str, int]) -> None:
-        self._catalogue, self.limits, self._of = catalogue, limits, dict[str, list[Group]]()
+        self.catalogue, self.limits, self._of = catalogue, limits, dict[str, list[Group]]()
 
     def look_up(self, ids: Sequence[str]) -> None:
         """Many at once is much faster than `of` for each."""
         if self.limits:
-            entries, found = self._catalogue.entries(ids), [list[Group]() for _ in ids]
+            entries, found = self.catalogue.entries(ids), [list[Group]() for _ in ids]
             for column in self.limits:
-                for own, value in zip(found, self._catalogue.values(column, entries).to_list(), strict=True):
+                for own, value in zip(found, self.catalogue.values(column, entries).to_list(), strict=True):
                     own += [(column, one) for one in (set(value) if isinstance(value, list) else {value} - {None})]
             self._of.update(zip(ids, found, strict=True))
 
@@ -40,7 +42,7 @@ class Quota:
     """What one list has so far. It admits an item once, and only while each of the item's groups has room."""
 
     def __init__(self, groups: Groups) -> None:
-        self._groups, self._counts = groups, Counter[Group]()
+        self.groups, self._counts = groups, Counter[Group]()
         self.met = set[str]()
         """The items that were admitted or turned away."""
 
@@ -48,17 +50,21 @@ class Quota:
         if item.item_id in self.met:
             return False
         self.met.add(item.item_id)
-        if not self._groups.limits:
+        if not self.groups.limits:
             return True
-        own = self._groups.of(item.item_id)
-        if has_room := all(self._counts[group] < self._groups.limits[group[0]] for group in own):
+        own = self.groups.of(item.item_id)
+        if has_room := all(self._counts[group] < self.groups.limits[group[0]] for group in own):
             self._counts.update(own)
         return has_room
 
-    def full(self, column: str) -> list[object]:
-        """The column's values that have reached their limit."""
-        limit = self._groups.limits[column]
-        return [value for (name, value), count in self._counts.items() if name == column and count >= limit]
+    def with_room(self) -> Array:
+        """By catalogue entry, whether none of the item's groups has reached its limit."""
+        catalogue = self.groups.catalogue
+        room = np.ones(len(catalogue.items) + 1, bool)
+        for column, limit in self.groups.limits.items():
+            if full := [value for (name, value), count in self._counts.items() if name == column and count >= limit]:
+                room &= catalogue.lacking(column, full)
+        return room
 
 
 def lay_out(

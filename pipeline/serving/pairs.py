@@ -25,7 +25,7 @@ def as_text(value: Any) -> Any:
     if isinstance(value, Mapping):
         raise ValueError("a value must be text, a number, a flag, a time, or a list of those")
     if isinstance(value, Iterable) and not isinstance(value, str):
-        return tuple(map(str, value))
+        return tuple(str(one) for one in value if one is not None)
     return None if value is None else str(value)
 
 

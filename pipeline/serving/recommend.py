@@ -25,6 +25,9 @@ _ROUND = 100
 """The items that one search gives, unless a page needs more. A longer list searches again without them."""
 
 
+_BLOCK = 256
+
+
 def recommend(
     request: Request, timelines: Timelines, ranker: Ranker, filters: ItemFilters, moment: int, version: int | None
 ) -> list[Recommendation]:
@@ -40,8 +43,8 @@ def recommend(
     for n, first in enumerate(firsts):
         query, quota = queries[n : n + 1], Quota(groups)
         ranked = rounds.all_items(first, query, search, quota)
-        extra = _untouched_items(untouched, query, search, request, unknown)
-        pages.append(lay_out(ranked, extra, _pins(query, search, request), quota, request))
+        extra = _untouched_items(untouched, query, search, request, unknown, quota)
+        pages.append(lay_out(ranked, extra, _pins(query, search, request, untouched), quota, request))
     return [
         Recommendation(user, items, version, "personal" if own else "trending", unmatched)
         for user, items, own in zip(
@@ -90,26 +93,26 @@ class _Rounds:
             yield from (items := self.rank(query, search, length)[0][0])
         lowest = inf
         while len(items) == length:
-            allowed = np.ones(len(self._ranker.signals.items), bool)
+            allowed = quota.with_room()[self._filters.entries]
             allowed[self._ranker.signals.items.find(list(quota.met))] = False
-            for column in self._groups.limits:
-                allowed &= self._filters.lacking(column, quota.full(column))
             lowest = min(lowest, *(item.score for item in items))
             items = self.rank(query, search.within(allowed), self._length)[0][0]
             yield from (msgspec.structs.replace(item, score=min(item.score, lowest)) for item in items)
 
 
-def _pins(query: Queries, search: Search, request: Request) -> dict[int, Item]:
+def _pins(query: Queries, search: Search, request: Request, untouched: pl.Series | None) -> dict[int, Item]:
     if not request.pin:
         return {}
     eligibility, rows = search.eligibility, search.eligibility.signals.items.find([item for item, _ in request.pin])
-    eligible = eligibility.each(eligibility.blocked(query.recent(KEPT_ITEMS)), rows[None])[0].tolist()
+    eligible = eligibility.each(eligibility.blocked(query.recent(KEPT_ITEMS)), rows[None])[0]
+    if untouched is not None:  # The caller's own items may be unknown to the store.
+        eligible |= (rows == 0) & pl.Series(list(dict(request.pin))).is_in(untouched.implode()).to_numpy()
     reason = "pinned" if request.explain else None
     return {place: Item(item, nan, reason) for (item, place), may in zip(request.pin, eligible, strict=True) if may}
 
 
 def _untouched_items(
-    untouched: pl.Series | None, query: Queries, search: Search, request: Request, unknown: set[str]
+    untouched: pl.Series | None, query: Queries, search: Search, request: Request, unknown: set[str], quota: Quota
 ) -> Iterator[Item]:
     """The items that no one has liked. Each user starts elsewhere among them, so that all are shown to someone."""
     if untouched is None or untouched.is_empty():
@@ -118,9 +121,14 @@ def _untouched_items(
     # An item that no one has liked may still be one that this user rated low.
     names = search.eligibility.signals.items.names
     blocked = {names[row] for row in search.eligibility.blocked(query.recent(KEPT_ITEMS))[0].tolist()}
-    for name in (untouched[(start + n) % len(untouched)] for n in range(len(untouched))):
-        if name not in blocked:
+    rest = pl.concat([untouched[start:], untouched[:start]], rechunk=False)
+    while block := rest[:_BLOCK].to_list():
+        quota.groups.look_up(block)
+        for name in (name for name in block if name not in blocked):
             yield Item(name, nan, ("unknown item" if name in unknown else NEW) if request.explain else None)
+        rest = rest[_BLOCK:]
+        if request.max_per:
+            rest = rest.filter(quota.with_room()[quota.groups.catalogue.entries(rest.to_list())])
 
 
 def _with_fields(pages: list[list[Item]], request: Request, catalogue: Catalogue) -> list[list[Item]]:

@@ -12,6 +12,7 @@ MAX_K = 1000
 MAX_EXCLUDED = 100_000
 MAX_CATEGORIES = MAX_RULES = 100
 MAX_BOOSTS = 20
+MAX_DIVERSE_PAGES = 25
 MAX_CONDITION = 4000
 MAX_VALUES = 10_000
 
@@ -84,6 +85,8 @@ class Request(Options):
     def _check_places(self) -> Self:
         if len({place for _, place in self.pin}) < len(self.pin):
             raise FreshrecError("pin puts two items at one place.")
+        if self.diversity and self.offset > MAX_DIVERSE_PAGES * self.k:
+            raise FreshrecError(f"With diversity, offset may be at most {MAX_DIVERSE_PAGES} times k.")
         if self.untouched > self.k:
             raise FreshrecError(f"untouched must be from 0 to k, not {self.untouched}.")
         return self

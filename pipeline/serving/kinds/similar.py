@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from freshrec.pipeline.data.arrays import Array, top
+from freshrec.pipeline.data.arrays import Array, descending, top
 from freshrec.pipeline.data.timelines import Queries
 from freshrec.pipeline.errors import NotFoundError
 from freshrec.pipeline.ranking.features.content import SIMILAR_CONTENT
@@ -32,7 +32,7 @@ class Similar(ListKind):
         if not (row := int(seeds[0])):
             raise NotFoundError(f"Item {request.items[0]!r} has no event yet, and no content that this version uses.")
         vector = None if model is None else model.tensor(model.items.vectors.data[None, None, row])
-        rows = related_items(signals, search, seeds, vector, length)
+        rows = related_items(signals, search, seeds, vector, search.size // 2)  # The same for every page.
         alike = np.zeros(len(rows), np.float32) if model is None else _cosines(model.items.vectors.data, rows, row)
         together = _together(signals.covisits, rows, row)
         described = _CONTENT_WEIGHT * _alike_in_content(signals.content, rows, row)
@@ -40,7 +40,7 @@ class Similar(ListKind):
         if search.boost is not None:
             scores = scores + search.boost[rows] / _LOG_ODDS_A_COSINE
 
-        lists, best = Lists.empty(np.ones(1, bool), length), top(scores, length)
+        lists, best = Lists.empty(np.ones(1, bool), length), top(-(descending(scores) << 32 | rows), length)
         best = best[lists.keep_best(np.zeros(1, int), rows[None, best], scores[None, best], rows[None, best] > 0)[0]]
         if request.explain:
             lists.reasons[0, : len(best)] = _REASONS[

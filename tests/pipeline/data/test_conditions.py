@@ -30,7 +30,7 @@ ITEMS = [
         "price": 10,
         "on_sale": False,
     },
-    {"item_id": "c", "categories": [], "added": datetime(2024, 3, 1, tzinfo=UTC), "price": 0},
+    {"item_id": "c", "categories": [], "added": datetime(2024, 3, 1, 10, tzinfo=UTC), "price": 0},
 ]
 CATALOGUE = Catalogue(pl.DataFrame(ITEMS, {**ITEM_SCHEMA, **SCHEMA}))
 
@@ -55,7 +55,7 @@ def meeting(text, item=None, catalogue=CATALOGUE, **params):
         ("categories = 'hats'", "a"),
         ("category IN ('Wear', 'x')", "ab"),
         ("'Hats' IN categories OR categories IS NULL", "?ac"),
-        ("NOT contains(categories, 'Hats')", "bc"),
+        ("NOT contains(categories, 'Hats')", "b"),
         ("length(categories) = 2", "a"),
         ("contains(lower(title), 'red')", "a"),
         ("title LIKE '__% (off)'", "b"),
@@ -63,6 +63,11 @@ def meeting(text, item=None, catalogue=CATALOGUE, **params):
         ("added >= '2024-03-01' AND added < DATE '2024-03-02'", "c"),
         ("coalesce(brand_type, 'none') = 'none'", "?c"),
         ("TRUE", "?abc"),
+        ("10 > 9 AND '10' < '9' AND 5 BETWEEN 1 AND 10", "?abc"),
+        ("categories <> NULL OR categories NOT IN ('x', NULL)", ""),
+        ("categories <> brand_type", "ab"),
+        ("CAST(added AS DATE) = '2024-03-01'", "c"),
+        ("price" + " + 1" * 35 + " > 36", "ab"),
         (" OR ".join(f"price = {n}" for n in range(1, 200)), "ab"),
     ],
 )
@@ -75,6 +80,13 @@ def test_item_stands_for_the_first_item():
     assert meeting("categories = item.categories AND item_id != item.item_id", "a") == "b"
     assert meeting("price > item.price OR added = item.added", "c") == "abc"
     assert meeting("price > item.price", "not listed") == ""
+    for item in ("c", "not listed"):
+        assert meeting("categories = item.categories OR contains(item.categories, title)", item) == ""
+
+
+def test_a_condition_without_a_column_holds_after_an_update():
+    updated = CATALOGUE.updated(CATALOGUE.items[1:2].with_columns(price=7.0), 1)
+    assert meeting(":vip", catalogue=updated, vip="true") == "?abc"
 
 
 def test_a_value_from_params_stays_a_value():
@@ -83,6 +95,9 @@ def test_a_value_from_params_stays_a_value():
     assert meeting("price IN (:prices) AND item_id NOT IN :ids", prices=("5", "10"), ids=("a",)) == "b"
     assert meeting("title = :name", name="title") == ""
     assert meeting(":region IS NULL OR domain = :region", region=None) == "?abc"
+    assert meeting(":ids IS NULL OR item_id IN :ids", ids=("a",)) == "a"
+    assert meeting(":q IS NULL OR title LIKE :q", q=None) == "?abc"
+    assert meeting(":tier >= 2 AND :vip = TRUE AND price > coalesce(:m, 5)", tier="10", vip="true", m=None) == "b"
 
 
 @pytest.mark.parametrize(
@@ -104,6 +119,8 @@ def test_a_value_from_params_stays_a_value():
         ("added > 'May'", "'May' is not a time"),
         ("price = title", "type text stands where a number"),
         ("title", "type text stands where a flag"),
+        ("categories BETWEEN 'a' AND 'b'", "cannot have"),
+        ("price BETWEEN SYMMETRIC 9 AND 1", "cannot have"),
         ("categories > 'a'", "no order"),
         ("price > :least", "value for :least"),
         ("price > item.price", "Here there is none"),

@@ -4,6 +4,7 @@ import math
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from freshrec import Freshrec, FreshrecError
@@ -157,6 +158,18 @@ def test_stock_and_prices_count_in_the_next_answer(rec, values):
     assert ids(rec.recommend("u1", 2, where="price > 0")) == [first, third]
 
 
+def test_a_strong_boost_lifts_all_its_items_for_anyone_even_those_with_no_event(rec):
+    rec.items([{"item_id": f"promo {n}", "promo": True} for n in range(150)])
+    for user in ("u1", "stranger"):
+        pages = [ids(rec.recommend(user, 50, offset=offset, boost={"promo": 1e6})) for offset in (0, 50)]
+        assert np.mean([item.startswith("promo") for page in pages for item in page]) > 0.75
+
+
+def test_a_pin_may_be_an_unknown_one_of_the_callers_items_and_a_mistyped_one_is_named(rec):
+    assert ids(rec.recommend("stranger", among=["i1", "theirs"], pin={"theirs": 1})) == ["theirs", "i1"]
+    assert rec.recommend("u1", pin={"typo": 1}).unmatched == {"pin": ["typo"]}
+
+
 def test_item_is_the_one_that_similar_starts_from_as_it_is_now(rec):
     for price in (10, 4):
         rec.items([{"item_id": "i50", "price": price}])
@@ -184,6 +197,7 @@ def test_a_pin_says_so_and_ends_a_list_that_is_too_short_for_its_place(rec):
         ({"pin": {"i1": 2, "i2": 2}}, "two items at one place"),
         ({"params": {"a": {"b": 1}}}, "params"),
         ({"where": "price > 1" + " " * 4000}, "where"),
+        ({"offset": 900, "diversity": 1}, "at most 25 times k"),
         ({"offset": -1}, "offset must be from 0"),
     ],
 )
