@@ -72,7 +72,7 @@ def lay_out(
 ) -> list[Item]:
     """The page that the request asks for. Every page is made in turn from the first, so they join up.
 
-    Pinned and untouched items come with a score of NaN, and take that of the item before them.
+    Pinned and untouched items come with a score of NaN, and take the lowest score before them.
     """
     k, listed = request.k, list[Item]()
     pins = {place: item for place, item in sorted(pins.items()) if quota.admits(item)}
@@ -102,5 +102,5 @@ def _with_scores(items: list[Item]) -> Iterable[Item]:
     for item in items:
         if isnan(item.score):
             item = msgspec.structs.replace(item, score=last)
-        last = item.score
+        last = min(last, item.score)
         yield item
