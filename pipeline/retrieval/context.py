@@ -76,8 +76,8 @@ class Context:
     def affinities(self, pool: Pool) -> Array:
         """[Q, pool]: the model's scores, or zeros. A batch has one pool, so they are computed once for all sources."""
         if "affinities" not in self._shared:
-            none = np.zeros((len(self.queries), len(pool.items)), np.float32)
-            self._shared["affinities"] = self.encoding.affinities(pool.items) if self.encoding else none
+            shape, encoding = (len(self.queries), len(pool.items)), self.encoding
+            self._shared["affinities"] = encoding.affinities(pool.items) if encoding else np.zeros(shape, np.float32)
         return self._shared["affinities"]
 
     def closed(self, pool: Pool, eligibility: Eligibility) -> Array:

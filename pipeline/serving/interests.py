@@ -67,7 +67,7 @@ def describe_interests(
     vectors, mask = model.items.vectors.data[rows], encoded.mask[0].cpu().numpy()
     nearest = [_nearest(names, rows, vectors @ v) if v.any() else [] for v in encoded.vectors[0].cpu().numpy()[mask]]
     groups = [[item.item_id for item in items] for items in nearest]
-    for claim in claims(model, timelines, clock)[-model.settings.history :]:
+    for claim in _claims(model, timelines, encoded)[-model.settings.history :]:
         groups[claim.interest - 1].append(claim.item_id)
     labels = label_groups(groups, catalogue, signals.content)
     held, born, new = (one[0, mask].tolist() for one in births(timelines, len(mask)))
@@ -78,13 +78,17 @@ def describe_interests(
     ]
 
 
-@torch.no_grad()
 def claims(model: Model, timelines: Timelines, now: int) -> list[Claim]:
     """The newest events of the timelines' one user, each with the interest that is nearest to its item."""
+    return _claims(model, timelines, encode_interests(model, timelines, now))
+
+
+@torch.no_grad()
+def _claims(model: Model, timelines: Timelines, encoded: Interests) -> list[Claim]:
     names = model.items.vocabulary.names
     events = timelines.events.values[(timelines.weight > 0) & model.items.trained(timelines.item)][-_NEWEST_EVENTS:]
     items = model.tensor(events["item"].astype(np.int64))
-    nearest = model.nearest_interest(encode_interests(model, timelines, now), items)[0].tolist()
+    nearest = model.nearest_interest(encoded, items)[0].tolist()
     return [Claim(int(one["time"]), names[one["item"]], number) for one, number in zip(events, nearest, strict=True)]
 
 
