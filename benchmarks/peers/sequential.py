@@ -1,5 +1,7 @@
 """Training RecTools' sequence networks, from nothing for every window.
 
+Without a GPU only the first window's network starts from nothing, and each later one goes on from the one before.
+
 The layers and the positional encoding are RecTools'. The loop is not, because `fit` builds its batches in Python and
 would allow a small part of these trainings. This one draws batches on the device and, with CUDA, replays each
 training's step as a graph on a stream of its own, so that many small trainings share a GPU.
@@ -9,6 +11,7 @@ softmax's negatives are drawn by popularity, with the log Q correction. It ends 
 and each of those stages is a variant.
 """
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -31,6 +34,7 @@ SPACE = {
     "target": ["moment", "next", "window"],  # One of the items at the next later time, the next item, or a later one.
 }
 CPU_SPACE = {"epochs": [8, 20, 50], "half_life": [8, 1000], "target": ["moment", "next"]}
+SPARSE_CPU_SPACE = {"epochs": [8, 20], "half_life": [8, 1000], "target": ["moment", "next"]}
 START = {
     "epochs": 20,
     "factors": 64,
@@ -46,6 +50,8 @@ MOST_STEPS = 6000
 FINISHES = (4, 1, 0.25)
 """The half-lives of the last stages, in windows."""
 TRAININGS_AT_ONCE = 16
+FURTHER_SHARE = 0.1
+"""The share of its epochs that a network is given to go on with."""
 
 
 @dataclass(frozen=True)
@@ -82,9 +88,11 @@ class Network(nn.Module):
 class Training:
     """One network, on the events before one window."""
 
-    def __init__(self, architecture: Architecture, settings: Settings, window: Window) -> None:
+    def __init__(self, architecture: Architecture, settings: Settings, window: Window, start: Network | None) -> None:
         self.settings, self.window, log = settings, window, window.log
-        self.network = Network(architecture, settings, log.items)
+        self.network = start or Network(architecture, settings, log.items)
+        self.epochs = settings["epochs"] * (FURTHER_SHARE if start else 1)
+        self.unfinished: Network | None = None
         self.sequences = BATCH_EVENTS // settings["length"]
         past = (log.time < window.start).nonzero()[:, 0]
         self.user, self.item, self.time = log.user[past], log.item[past], log.time[past]
@@ -206,12 +214,14 @@ def train(trainings: list[Training]) -> dict[str, list[Shortlist]]:
     torch.cuda.empty_cache()  # The memory of earlier graphs cannot be freed while another is recorded.
     runs = []
     for one in trainings:
-        steps = math.ceil(one.focus(one.settings["half_life"]) * one.settings["epochs"])
+        steps = math.ceil(one.focus(one.settings["half_life"]) * one.epochs)
         runs.append(one.run(min(max(steps, 50), MOST_STEPS), one.settings["learning_rate"]))
         if one.stream:
             one.capture()
     run_together(runs)
     found = {"": [one.shortlist() for one in trainings]}
+    for one in trainings:
+        one.unfinished = None if one.stream else copy.deepcopy(one.network)
     for half_life in FINISHES:
         epochs = [one.focus(min(half_life, one.settings["half_life"])) for one in trainings]
         run_together(
@@ -224,11 +234,24 @@ def train(trainings: list[Training]) -> dict[str, list[Shortlist]]:
     return found
 
 
+def answer_in_turn(architecture: Architecture, settings: Settings, windows: list[Window]) -> Answer:
+    found, network = {}, None
+    for window in windows:
+        training = Training(architecture, settings, window, network)
+        for stage, shortlists in train([training]).items():
+            found.setdefault(stage, []).extend(shortlists)
+        network = training.unfinished
+    return found
+
+
 def answer(architecture: Architecture, several: list[Settings], windows: list[Window]) -> Iterator[Answer]:
     torch.manual_seed(0)
     torch.set_float32_matmul_precision("high")
+    if not torch.cuda.is_available():
+        yield from (answer_in_turn(architecture, settings, windows) for settings in several)
+        return
     for group in batched(several, max(1, TRAININGS_AT_ONCE // len(windows))):  # noqa: B911
-        found = train([Training(architecture, settings, window) for settings in group for window in windows])
+        found = train([Training(architecture, settings, window, None) for settings in group for window in windows])
         for first in range(0, len(group) * len(windows), len(windows)):
             yield {stage: shortlists[first : first + len(windows)] for stage, shortlists in found.items()}
 
@@ -247,8 +270,9 @@ def tune(architecture: Architecture, log: Log) -> list[Settings]:
     if len(users) > 1_000_000:
         start |= {"half_life": 8, "epochs": 8}
     if not torch.cuda.is_available():
-        search = Search(partial(answer, architecture), windows[-1:], CPU_SPACE)
-        search.climb(start, 1)
+        sparse = start["length"] < START["length"]  # Such a log overfits sooner.
+        search = Search(partial(answer, architecture), windows[-1:], SPARSE_CPU_SPACE if sparse else CPU_SPACE)
+        search.climb(start | {"epochs": 8} if sparse else start, 1)
         return [search.best(1)]
     small = len(users) < 100_000 and (windows[-1].horizon == 0).sum() < 500
     search = Search(partial(answer, architecture), windows if small else windows[-1:], SPACE)
