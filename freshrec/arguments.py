@@ -37,14 +37,22 @@ def as_window(value: str | timedelta | None, settings: WindowSettings) -> int | 
     return length
 
 
-def as_request(options: Mapping[str, Any], kind: str = "for-you", items: Iterable[object] = ()) -> Request:
-    """Check the options that a caller gave by name. None stands for an option's default."""
+def as_request(options: Mapping[str, Any], kind: str | None = None, items: Iterable[object] | None = None) -> Request:
+    """Check the options that a caller gave by name, and any `kind` and `items` of the method that was called.
+
+    None stands for an option's default.
+    """
+    for name, value in (("kind", kind), ("items", items)):
+        if value is not None:
+            if options.get(name) not in (None, value, Options.model_fields[name].default):
+                raise FreshrecError(f"Here {name} is already given. Leave the option out, or call `recommend`.")
+            options = {**options, name: value}
     if unknown := options.keys() - Options.model_fields.keys():
         raise FreshrecError(f"There is no option {min(unknown)!r}. The options are {', '.join(Options.model_fields)}.")
     given = {name: value for name, value in options.items() if value is not None}
     lists = {name: tuple(map(str, _several(given[name]))) for name in given.keys() & LIST_OPTIONS - PAIR_OPTIONS}
     try:
-        return Request(**given | lists, kind=kind, items=tuple(as_ids(items)))
+        return Request(**given | lists)
     except ValidationError as error:
         problem = error.errors()[0]
         name = str(problem["loc"][0])

@@ -27,7 +27,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else
 Files = Annotated[list[Path], typer.Argument(help="CSV, JSON lines or Parquet; text may be gzipped.")]
 
 READING = ("columns", "time_format", "time_zone", "row_filter")
-RECIPE = ("model", "update", "seed")
+RECIPE = ("model", "update", "seed", "goal")
 KAFKA = ("brokers", "topic")
 
 type Command = Callable[..., None]

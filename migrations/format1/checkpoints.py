@@ -35,8 +35,15 @@ _NEW_TABLES: dict[str, tuple[tuple[int, ...], str]] = {
     "content.listed": ((), "int64"),
     "content.frequency": ((), "int32"),
     "content.postings": ((32,), "int32"),
-    "audiences.sums": ((5, 2), "float32"),
+    "audiences.sums": ((7, 2), "float32"),
+    "baskets.mass": ((), "float32"),
+    "baskets.stamps": ((), "int64"),
     "audiences.stamps": ((), "int64"),
+}
+_EMPTY_BLEND: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(("linear", "mean", "scale"), (0,)),
+    **dict.fromkeys(("bias", "output"), (32,)),
+    **{"hidden": (0, 32), "range": (2, 0), "queries": (1,)},
 }
 
 type Piece = dict[str, NDArray[Any]]
@@ -63,7 +70,8 @@ def convert(conn: sa.Connection) -> list[KeptVersion]:
     """Convert every version, and return the sound ones, oldest first. A damaged one stays damaged."""
     records = list(conn.scalars(sa.select(_versions.c.record).order_by(_versions.c.number)))
     checksums = {number: checksum for record in records for number, checksum in record["checkpoint"]["chain"]}
-    links = {number: link for number in checksums if (link := _convert_link(conn, number, checksums[number]))}
+    widths = {n: record["settings"]["neighbours"] for record in records for n, _ in record["checkpoint"]["chain"]}
+    links = {n: link for n in checksums if (link := _convert_link(conn, n, checksums[n], widths[n]))}
     kept = []
     for record in records:
         checkpoint, numbers = record["checkpoint"], [number for number, _ in record["checkpoint"]["chain"]]
@@ -78,7 +86,7 @@ def convert(conn: sa.Connection) -> list[KeptVersion]:
     return kept
 
 
-def _convert_link(conn: sa.Connection, number: int, checksum: str) -> _Link | None:
+def _convert_link(conn: sa.Connection, number: int, checksum: str, neighbours: int) -> _Link | None:
     """Rewrite one version's chunks, one at a time. Chunks that fail their checksum are left as they are."""
     positions = conn.scalars(sa.select(_chunks.c.position).where(_chunks.c.version == number)).all()
     places = [(_chunks.c.version == number) & (_chunks.c.position == position) for position in sorted(positions)]
@@ -98,14 +106,14 @@ def _convert_link(conn: sa.Connection, number: int, checksum: str) -> _Link | No
             freed.append(
                 pl.DataFrame({"row": piece["rows/items.freed_at"], "freed_at": piece["values/items.freed_at"]})
             )
-        data = zstd.compress(safetensors.numpy.save(_converted(piece)), level=1)
+        data = zstd.compress(safetensors.numpy.save(_converted(piece, neighbours)), level=1)
         conn.execute(sa.update(_chunks).where(place).values(data=data))
         digests.append(hashlib.sha256(data).digest())
         size += len(data)
     return _Link(_checksum(digests), size, names, freed)
 
 
-def _converted(piece: Piece) -> Piece:
+def _converted(piece: Piece, neighbours: int) -> Piece:
     if "whole/blend.linear" in piece:  # The piece that has all the small arrays.
         named = {"whole/blend.features": _FEATURES, "whole/retrieval.sources": _SOURCES}
         piece |= {key: np.frombuffer(json.dumps(names).encode(), np.uint8) for key, names in named.items()}
@@ -115,12 +123,12 @@ def _converted(piece: Piece) -> Piece:
         piece["whole/repeats.common"] = np.array([repeats / max(events, 1) >= 0.05], np.uint8)
         piece |= {"whole/trend.strays": np.zeros((0, 3), np.int64), "whole/trend.stray_weights": np.zeros((0, 9))}
         piece["whole/trend.guards"] = np.array([0, 1e20], np.float32)  # Format 1 had neither.
-        piece |= _empty_signals() | {"whole/audiences.since": piece["whole/trend.clock"] + 1}
+        piece |= _empty_parts(neighbours) | {"whole/audiences.since": piece["whole/trend.clock"] + 1}
     return {f"{_part(key)}/{key.replace('whole/weights.', 'whole/model.')}": array for key, array in piece.items()}
 
 
-def _empty_signals() -> Piece:
-    """Content and audiences, which format 1 lacks. They are filled from the next refresh on."""
+def _empty_parts(neighbours: int) -> Piece:
+    """The signals and the blend for carts that format 1 lacks. They are filled from the next refresh on."""
     piece: Piece = {
         "names/terms": np.frombuffer(b"[[],[]]", np.uint8),
         "whole/content.revision": np.array([-1]),
@@ -128,10 +136,18 @@ def _empty_signals() -> Piece:
         "whole/content.counts": np.zeros(3, np.int64),
         "whole/content.widths": np.zeros(3, np.int64),
         "whole/content.vector_sum": np.zeros(256),
-        "whole/audiences.totals": np.zeros((5, 2)),
+        "whole/audiences.totals": np.zeros((7, 2)),
+        "whole/funnel.purchases": np.zeros(2),
+        "whole/funnel.types": np.zeros(0, np.uint32),
+        "whole/funnel.steps": np.zeros((0, 2)),
+        "whole/funnel.repeats.counts": np.zeros(2),
+        "whole/funnel.repeats.common": np.zeros(1, np.uint8),
+        "whole/cart_blend.features": np.frombuffer(b"[]", np.uint8),
+        **{f"whole/cart_blend.{name}": np.zeros(shape, np.float32) for name, shape in _EMPTY_BLEND.items()},
         "whole/audiences.clock": np.zeros(1, np.int64),
     }
-    for name, (shape, dtype) in _NEW_TABLES.items():
+    baskets = {"baskets.neighbours": ((neighbours,), "int32"), "baskets.counts": ((2, neighbours), "float32")}
+    for name, (shape, dtype) in (_NEW_TABLES | baskets).items():
         piece |= {f"rows/{name}": np.zeros(1, np.int32), f"values/{name}": np.zeros((1, *shape), dtype)}
     return piece
 
@@ -140,7 +156,7 @@ def _part(key: str) -> str:
     name = key.partition("/")[2]
     if name in ("items", "domains", "items.freed_at"):
         return "vocabularies"
-    counted = ("trend.", "covisits.", "signals.", "repeats.", "content.", "audiences.", "terms")
+    counted = ("trend.", "covisits.", "signals.", "repeats.", "content.", "audiences.", "funnel.", "baskets.", "terms")
     return "signals" if name.startswith(counted) else "weights"
 
 

@@ -8,14 +8,17 @@ import numpy as np
 from scipy import sparse
 
 from freshrec.pipeline.data.arrays import Array, distinct, rank_in_run, spans, top
-from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries, Timelines
+from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries, Timelines, text_codes
 from freshrec.pipeline.evaluation.metrics import K
 from freshrec.pipeline.evaluation.scoring import QuerySet, Window
+from freshrec.pipeline.retrieval.eligibility import had
+from freshrec.pipeline.settings.units import DAY
 from freshrec.pipeline.signals.trend import HALF_LIVES
 
 _QUERIES_AT_ONCE = 128
 _KNN_HISTORY = 50
 _KNN_PAIRS = 600_000_000
+_CARTS = text_codes(["cart", "basket", "addtocart", "add_to_cart", "add to cart", "add_to_basket", "product added"])
 
 type Scorer = Callable[[Queries, int], sparse.csr_array | None]
 """Personal scores for queries as of a moment. Items without one follow in the order of their count."""
@@ -26,10 +29,14 @@ class Baseline:
     half_life: float
     """Of the counts, in microseconds."""
     scorer: Scorer | None = None
+    lists_seen: bool = False
+    """Whether it lists seen items even where the others leave them out."""
 
 
 class Baselines:
-    def __init__(self, timelines: Timelines, items: int, exclude_seen: bool) -> None:
+    def __init__(self, timelines: Timelines, items: int, exclude_seen: bool, seen_types: Array | None = None) -> None:
+        """Only events of `seen_types` make an item seen. None takes all."""
+        self.seen_types = seen_types
         self.timelines, self.items, self.exclude_seen = timelines, items, exclude_seen
         liked = np.flatnonzero(timelines.weight > 0)
         self._by_time = liked[np.argsort(timelines.time[liked], kind="stable")]
@@ -40,7 +47,12 @@ class Baselines:
 
     def standard(self, length: int) -> dict[str, Baseline]:
         """The built-in baselines, for windows of this length."""
-        own = {} if self.exclude_seen else {"own history": Baseline(length / 2, partial(self.own, 16 * length))}
+        own = {"own history": Baseline(length / 2, partial(self.own, 16 * length))}
+        if self.seen_types is not None:
+            own["newest own"] = Baseline(length / 2, partial(self.newest, carts_first=False), lists_seen=True)
+            own["carted first"] = Baseline(length / 2, partial(self.newest, carts_first=True))
+        elif self.exclude_seen:
+            own = {}
         return {
             "popular": Baseline(np.inf),
             "trending": Baseline(length / 2),
@@ -71,9 +83,8 @@ class Baselines:
             ranking = np.argsort(-counts, kind="stable")[: (counts > 0).sum()]
             for part in np.array_split(places, -(-len(places) // _QUERIES_AT_ONCE)):
                 queries = query_set.queries[part]
-                lists[part] = self._best(
-                    baseline.scorer(queries, moment) if baseline.scorer else None, ranking, queries
-                )
+                scores = baseline.scorer(queries, moment) if baseline.scorer else None
+                lists[part] = self._best(scores, ranking, queries, self.exclude_seen and not baseline.lists_seen)
         return lists
 
     def counts(self, moment: int, half_life: float) -> Array:
@@ -94,6 +105,19 @@ class Baselines:
         row, positions = self._history(queries, KEPT_ITEMS)
         decay = np.exp2(np.maximum((self.timelines.time[positions] - queries.now[row]) / half_life, -900))
         return self._matrix(self.timelines.weight[positions] * decay, row, positions, len(queries))
+
+    def newest(self, queries: Queries, moment: int, *, carts_first: bool) -> sparse.csr_array:
+        """The user's own items, newest first. Or with the last day's carted ones in front, and without those had."""
+        row, positions = self._history(queries, KEPT_ITEMS)
+        events = self.timelines.events.values[positions]
+        scores = (events["weight"] > 0) / (queries.stop[row] - positions)
+        if carts_first:
+            scores += np.isin(events["type"], _CARTS) & (queries.now[row] - events["time"] < DAY)
+            scores[had(events, self.seen_types)] = np.inf
+        keys, pair = np.unique(row << 32 | events["item"], return_inverse=True)
+        np.maximum.at(best := np.zeros(len(keys)), pair, scores)
+        best[np.isinf(best)] = 0
+        return sparse.csr_array((best, (keys >> 32, keys & 0xFFFFFFFF)), shape=(len(queries), self.items))
 
     def neighbours(self, queries: Queries, moment: int, decay: float = 0.8) -> sparse.csr_array:
         row, positions = self._history(queries, _KNN_HISTORY)
@@ -132,8 +156,11 @@ class Baselines:
     def _matrix(self, values: Array, row: Array, positions: Array, rows: int) -> sparse.csr_array:
         return sparse.csr_array((values, (row, self.timelines.item[positions])), shape=(rows, self.items))
 
-    def _best(self, scores: sparse.csr_array | None, ranking: Array, queries: Queries) -> Array:
-        row, positions = self._history(queries, KEPT_ITEMS if self.exclude_seen else 0)
+    def _best(self, scores: sparse.csr_array | None, ranking: Array, queries: Queries, exclude_seen: bool) -> Array:
+        row, positions = self._history(queries, KEPT_ITEMS if exclude_seen else 0)
+        if self.seen_types is not None:
+            is_seen = had(self.timelines.events.values[positions], self.seen_types)
+            row, positions = row[is_seen], positions[is_seen]
         entries = (sparse.csr_array((len(queries), self.items)) if scores is None else scores).tocoo()
         ranking = ranking[: K + int(queries.length.max())]
         groups = [ranking, entries.col, self.timelines.item[positions]]

@@ -4,6 +4,7 @@ import dataclasses
 import shutil
 import tempfile
 import time
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice, pairwise
@@ -15,11 +16,13 @@ import polars as pl
 from msgspec.structs import replace
 
 from freshrec.pipeline.backtest.baselines import Baseline, Baselines
-from freshrec.pipeline.data.arrays import Array
+from freshrec.pipeline.backtest.carts import LEAST_ITEMS, simple_cart_lists
+from freshrec.pipeline.data.arrays import Array, Ragged
 from freshrec.pipeline.data.tables import Tables
 from freshrec.pipeline.data.vocabularies import Vocabularies
 from freshrec.pipeline.errors import NotEnoughDataError
 from freshrec.pipeline.evaluation import clicks
+from freshrec.pipeline.evaluation.carts import Carts, rank_carts
 from freshrec.pipeline.evaluation.metrics import K, by_person, recall
 from freshrec.pipeline.evaluation.scoring import HORIZONS, Horizon, QuerySet, Window, WindowScores, make_query_set
 from freshrec.pipeline.models.odds import least_liked
@@ -52,6 +55,8 @@ class Predictions:
     """The version that learned each window."""
     clicks: dict[str, float] = field(default_factory=dict)
     """AUC and accuracy, of a recipe's model or of a baseline that only counts."""
+    carts: dict[int, Array] = field(default_factory=dict)
+    """By the end of a window, the lists for its carts."""
 
     def per_window(self, metric: str) -> float | None:
         """A metric's sum over the versions, divided by the windows, so that a retry adds to the cost."""
@@ -77,11 +82,14 @@ class TimeSplit:
             end: Window(self.timelines, np.flatnonzero((start <= times) & (times < end)), start, end)
             for start, end in pairwise(self.plan.edges)
         }
+        self.signals = signals = Signals(Tables(), settings)
         self.query_sets = self.draw_query_sets(settings.queries)
-        signals = Signals(Tables(), settings)
         for end in self.plan.edges:
-            signals.repeats.observe(self.timelines, np.flatnonzero((times < end) & (times >= self._after(end))))
-        self.baselines = Baselines(self.timelines, len(self.items), signals.excludes_seen)
+            signals.observe(self.timelines, np.flatnonzero((times < end) & (times >= self._after(end))))
+        self.baselines = Baselines(self.timelines, len(self.items), signals.excludes_seen, signals.seen_types(None))
+        valued = {end: self.timelines.of_types(one.fresh, signals.valued) for end, one in self.windows.items()}
+        carts = {end: Carts.of(self.timelines, one, LEAST_ITEMS, settings.queries // 4) for end, one in valued.items()}
+        self.carts = {end: one for end, one in carts.items() if len(one.users)}
         self.click_samples = {
             end: clicks.sample_clicks(one, self.baselines.counts(one.start, np.inf), settings.seed)
             for end, one in self.windows.items()
@@ -91,7 +99,9 @@ class TimeSplit:
 
     def draw_query_sets(self, limit: int | None) -> dict[Case, QuerySet]:
         return {
-            (end, h): make_query_set(one, h, one.start, limit) for end, one in self.windows.items() for h in HORIZONS
+            (end, h): make_query_set(one, h, one.start, limit, self.signals.goal)
+            for end, one in self.windows.items()
+            for h in HORIZONS
         }
 
     def run_baselines(self, baselines: dict[str, Baseline]) -> list[Predictions]:
@@ -112,6 +122,16 @@ class TimeSplit:
             best.append(Predictions(name, "baseline", lists, clicks=chosen["next_event"].clicks))
         return best
 
+    def run_cart_rules(self) -> dict[str, dict[int, Array]]:
+        """By rule and by the end of a window, the lists for its carts."""
+        timelines, found = self.timelines, defaultdict[str, dict[int, Array]](dict)
+        for end, carts in self.carts.items():
+            past = np.flatnonzero(timelines.liked & (timelines.time < self.windows[end].start))
+            past = timelines.of_types(past, self.signals.valued)
+            for name, lists in simple_cart_lists(timelines, past, len(self.items), carts.given).items():
+                found[name][end] = lists
+        return found
+
     def _total_recall(self, run: Predictions, horizon: Horizon) -> float:
         scored = ((key, one) for key, one in self.query_sets.items() if key[1] == horizon)
         return sum(by_person(recall(run.lists[key], one.targets), one.queries.user).sum() for key, one in scored)
@@ -120,6 +140,7 @@ class TimeSplit:
         """Replay through the production refresh, and keep the lists that it scores each window with."""
         answers: dict[Case, Array] = {}
         odds: dict[int, clicks.ClickScores] = {}
+        carts: dict[int, Array] = {}
         watching: list[float] = []
 
         def watch(live: LoadedVersion, scores: WindowScores) -> None:
@@ -129,6 +150,12 @@ class TimeSplit:
                 sample, rows = self.click_samples[end], items.find(self.items.names)
                 odds[end] = clicks.score_clicks(scorer.model, scorer.negatives, scores.window.timelines, sample, rows)
             numbers = self.items.find(items.names)
+            if end in self.carts and end not in carts:
+                given = self.carts[end].given
+                given = Ragged(given.offsets, items.find(self.items.names)[given.values])
+                with live.signals.tables.as_settled():  # By now they have counted the window.
+                    lists = rank_carts(live.ranker, given.where(given.values > 0), scores.window.timelines)[0]
+                carts[end] = numbers[lists]
             for horizon in HORIZONS:
                 # If part of a window is set aside as noise, the rest is scored again.
                 if (key := (end, horizon)) in self.query_sets and key not in answers:
@@ -153,7 +180,7 @@ class TimeSplit:
             key: answers.get(key, np.zeros((len(query_set.queries), K), np.int64))
             for key, query_set in self.query_sets.items()
         }
-        return Predictions(name, "recipe", lists, versions, self.click_metrics(odds))
+        return Predictions(name, "recipe", lists, versions, self.click_metrics(odds), carts)
 
     def click_metrics(self, answers: dict[int, clicks.ClickScores]) -> dict[str, float]:
         """AUC and accuracy of these scores, which are given by the end of their window."""

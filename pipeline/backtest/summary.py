@@ -66,6 +66,12 @@ class Backtest:
     best_baseline: dict[Horizon, str]
     winner: str | None
     verdict: str
+    goal: tuple[str, ...] = ()
+    has_purchases: bool = False
+    """Whether the log has purchases beside other events, and no goal is set."""
+    carts: int = 0
+    cart_recall: dict[str, Interval] = field(default_factory=dict)
+    """By recipe and simple rule, Recall@10 on the other half of those baskets."""
 
 
 @dataclass(frozen=True)
@@ -136,7 +142,31 @@ def summarise(split: TimeSplit, entries: list[Predictions]) -> Backtest:
     }
     names = {h: entry.name for h, entry in best.items()}
     excludes_seen = split.baselines.exclude_seen
-    return Backtest(split.plan.length, excludes_seen, windows, contenders, names, *choose_winner(entries, recalls))
+    goal, carts = split.signals.settings.goal, sum(len(one.users) for one in split.carts.values())
+    winner, verdict = choose_winner(entries, recalls)
+    return Backtest(
+        split.plan.length,
+        excludes_seen,
+        windows,
+        contenders,
+        names,
+        winner,
+        verdict,
+        goal=goal,
+        has_purchases=not goal and split.signals.valued is not None,
+        carts=carts,
+        cart_recall=_cart_recall(split, entries) if carts >= LEAST_QUERIES else {},
+    )
+
+
+def _cart_recall(split: TimeSplit, entries: list[Predictions]) -> dict[str, Interval]:
+    users, found = np.concatenate([one.users for one in split.carts.values()]), {}
+    recipes = {entry.name: entry.carts for entry in entries if entry.kind == "recipe"}
+    for name, lists in (recipes | split.run_cart_rules()).items():
+        none = {end: np.zeros((len(one.users), 1), np.int64) for end, one in split.carts.items()}
+        recalls = [metrics.recall((none | lists)[end], one.targets) for end, one in split.carts.items()]
+        found[name] = mean_interval(np.concatenate(recalls), users)
+    return found
 
 
 def _gather(split: TimeSplit, cases: list[Case], category: Array) -> _Queries:

@@ -254,6 +254,22 @@ class Tables:
                 yield {f"rows/{name}": part.astype(np.int32), f"values/{name}": table.data[part]}
 
 
+class Prefixed:
+    """The entries of a `Tables.whole` whose names start alike, so that one class can be stored twice."""
+
+    def __init__(self, whole: dict[str, Array], prefix: str) -> None:
+        self._whole, self._prefix = whole, prefix
+
+    def __getitem__(self, name: str) -> Array:
+        return self._whole[self._prefix + name]
+
+    def __setitem__(self, name: str, array: Array) -> None:
+        self._whole[self._prefix + name] = array
+
+    def update(self, arrays: dict[str, Array]) -> None:
+        self._whole |= {self._prefix + name: array for name, array in arrays.items()}
+
+
 def to_json_array(value: object) -> Array:
     """A value as the bytes of its JSON, because a checkpoint holds only arrays."""
     return np.frombuffer(msgspec.json.encode(value), np.uint8)

@@ -45,6 +45,14 @@ def text_codes(names: Sequence[str]) -> Array:
     return hash_text(names) | np.uint64(1)
 
 
+def unnamed_events(items: Array, domains: Array, times: Array | int) -> Array:
+    """Events of no known type, in one session, for the items that a request names. The arguments are broadcast."""
+    events = np.zeros(np.broadcast_shapes(items.shape, np.shape(times)), EVENT)
+    events["item"], events["domain"], events["time"] = items, domains, times
+    events["weight"], events["session"], events["rating"] = 1, 1, np.nan
+    return events
+
+
 def interest_dtype(dimension: int) -> np.dtype[Any]:
     """One vector of a memory, with the time at which it was first stored."""
     return np.dtype([("born", "<i8"), ("vector", "<f2", (dimension,))])
@@ -110,6 +118,34 @@ class Timelines:
         """Whether each event is of an item that its user had liked before."""
         repeat: Array = self._earlier[1][positions] > 0
         return repeat
+
+    @cached_property
+    def previous(self) -> Array:
+        """The position of the same user's last earlier event of the same item; -1 for none."""
+        order, again = self._by_item
+        previous = np.full(len(order), -1)
+        previous[order[1:][again]] = order[:-1][again]
+        return previous
+
+    @cached_property
+    def basket_start(self) -> Array:
+        """The position of the first event of each one's basket: its session or, where that has no id, its moment."""
+        session, opens = self.events.values["session"], np.ones(len(self.time), bool)
+        same = np.where(session[1:] > 0, session[1:] == session[:-1], self.time[1:] == self.time[:-1])
+        opens[1:] = ~same | (self.owner[1:] != self.owner[:-1])
+        starts: Array = np.maximum.accumulate(np.where(opens, np.arange(len(opens)), 0))
+        return starts
+
+    def with_items(self, items: Array, domains: Array, clock: int, step: int) -> Self:
+        """These timelines with the same items [n] as everyone's newest events, `step` apart."""
+        newest = np.append(0, self.time)[self.events.offsets[1:]] * (self.events.lengths > 0)
+        first = np.maximum(clock - step * len(items), newest + 1)
+        events = unnamed_events(items, domains, first[:, None] + step * np.arange(len(items)))
+        return self.merged(np.repeat(np.arange(len(self.users)), len(items)), events.ravel())[0]
+
+    def of_types(self, positions: Array, types: Array | None) -> Array:
+        """Those of the positions whose events have one of these type codes. None takes all."""
+        return positions if types is None else positions[np.isin(self.events.values["type"][positions], types)]
 
     def events_within(self, positions: Array, span: int) -> Array:
         """How many events each one's user had in the `span` up to it, with itself."""
@@ -177,7 +213,7 @@ class Timelines:
         if self.events.lengths.max(initial=0) <= KEPT_EVENTS:
             return self
         keep = rank_in_run(self.owner[::-1])[::-1] < KEPT_EVENTS
-        order, again = self._by_item()
+        order, again = self._by_item
         keep[order[np.append(~again, True)]] = True
         keep |= self.weight == 0
         events = self.events.where(keep)
@@ -191,7 +227,7 @@ class Timelines:
     @cached_property
     def _earlier(self) -> tuple[Array, Array]:
         """For each event: the time since its user's last event of that item, and the largest weight of those so far."""
-        order, again = self._by_item()
+        order, again = self._by_item
         later, earlier = order[1:][again], order[:-1][again]
         gap, heaviest = np.full(len(order), np.inf), np.zeros(len(order), np.float32)
         gap[later] = self.time[later] - self.time[earlier]
@@ -201,6 +237,7 @@ class Timelines:
         heaviest[later] = so_far.view(np.float32)[:-1][again]
         return gap, heaviest
 
+    @cached_property
     def _by_item(self) -> tuple[Array, Array]:
         """Positions ordered by user, item and time; and which of them repeat the one before."""
         pair = self.owner.astype(np.int64) << 32 | self.item

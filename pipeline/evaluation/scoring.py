@@ -63,10 +63,16 @@ class WindowScores:
         return recall(self.lists[horizon], self.query_sets[horizon].targets)
 
 
-def make_query_set(window: Window, horizon: Horizon, clock: int, limit: int | None) -> QuerySet:
-    """All queries of a horizon, or a sample that depends only on the users and the times, so all recipes share it."""
+def make_query_set(
+    window: Window, horizon: Horizon, clock: int, limit: int | None, goal: Array | None = None
+) -> QuerySet:
+    """All queries of a horizon, or a sample that depends only on the users and the times, so all recipes share it.
+
+    With the type codes of a `goal`, only such events are targets.
+    """
     timelines = window.timelines
     positions = window.fresh[(timelines.time[window.fresh] >= window.start) & timelines.liked[window.fresh]]
+    positions = timelines.of_types(positions, goal)
     user = timelines.owner[positions]
     moment = timelines.time[positions] if horizon == "next_event" else np.full(len(positions), window.start)
     opens = np.ones(len(positions), bool)
@@ -92,7 +98,7 @@ def score_window(ranker: Ranker, window: Window, limit: int, held_out: Array) ->
     Each horizon gets at most `limit` queries. The events at the positions `held_out` give no outcomes to fit to.
     """
     signals = ranker.signals
-    query_sets = {h: make_query_set(window, h, signals.trend.clock, limit) for h in HORIZONS}
+    query_sets = {h: make_query_set(window, h, signals.trend.clock, limit, signals.goal) for h in HORIZONS}
     lists = {h: np.zeros((len(query_sets[h].queries), K), np.int64) for h in HORIZONS}
     trending = {h: np.zeros((len(lists[h]), len(signals.trend.half_lives))) for h in HORIZONS}
     scores = WindowScores(window, query_sets, lists, trending, [], signals.trend.known())

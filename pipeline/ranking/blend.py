@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from freshrec.pipeline.data.arrays import Array, draw
-from freshrec.pipeline.data.tables import Tables, from_json_array, to_json_array
+from freshrec.pipeline.data.tables import Prefixed, Tables, from_json_array, to_json_array
 from freshrec.pipeline.models.base import MASKED
 from freshrec.pipeline.ranking.columns import registered_features
 from freshrec.pipeline.updates.optimiser import Adam
 
 _HIDDEN = 32
-_WEIGHTS = ("blend.linear", "blend.hidden", "blend.bias", "blend.output")
+_WEIGHTS = ("linear", "hidden", "bias", "output")
 _QUERIES_AT_ONCE = 64
 _SAMPLE = 56
 _REMEMBERED = 4000
@@ -57,38 +57,40 @@ class Outcomes:
 class Blend:
     """Until it has been fitted it is a plain sum, with the features' initial weights."""
 
-    def __init__(self, tables: Tables, rng: np.random.Generator) -> None:
-        initial = registered_features()
+    def __init__(self, tables: Tables, rng: np.random.Generator, carts: bool = False) -> None:
+        initial = registered_features(carts)
         start = _for_features(
             np.array([*initial.values()]), rng.normal(0, len(initial) ** -0.5, (len(initial), _HIDDEN))
         )
-        start |= {"blend.bias": np.zeros(_HIDDEN), "blend.output": np.zeros(_HIDDEN), "blend.queries": np.zeros(1)}
-        self._whole = tables.whole
-        self._whole |= {name: array.astype(np.float32) for name, array in start.items()}
-        self._whole["blend.features"] = to_json_array(list(initial))
+        start |= {"bias": np.zeros(_HIDDEN), "output": np.zeros(_HIDDEN), "queries": np.zeros(1)}
+        self._arrays, self._carts = Prefixed(tables.whole, "cart_blend." if carts else "blend."), carts
+        self._arrays.update({name: array.astype(np.float32) for name, array in start.items()})
+        self._arrays["features"] = to_json_array(list(initial))
 
     @property
     def features(self) -> list[str]:
         """The names of its inputs, in order."""
-        return list(from_json_array(self._whole["blend.features"]))
+        return list(from_json_array(self._arrays["features"]))
 
     def add_new_features(self) -> None:
-        """Take in the registered features that it lacks. They change no score until it is fitted again."""
-        known = self.features
-        if new := [name for name in registered_features() if name not in known]:
-            for name, array in _for_features(np.zeros(len(new)), np.zeros((len(new), _HIDDEN))).items():
-                axis = 1 if name == "blend.range" else 0
-                self._whole[name] = np.concatenate([self._whole[name], array], axis, dtype=np.float32)
-            self._whole["blend.features"] = to_json_array(known + new)
+        """Take in the registered features that it lacks. If it has been fitted, they count from its next fit on."""
+        known, initial = self.features, registered_features(self._carts)
+        if new := [name for name in initial if name not in known]:
+            linear = np.array([0 if self.queries else initial[name] for name in new])
+            hidden = np.random.default_rng(0).normal(0, (not known) * len(new) ** -0.5, (len(new), _HIDDEN))
+            for name, array in _for_features(linear, hidden).items():
+                axis = 1 if name == "range" else 0
+                self._arrays[name] = np.concatenate([self._arrays[name], array], axis, dtype=np.float32)
+            self._arrays["features"] = to_json_array(known + new)
 
     @property
     def queries(self) -> int:
         """How many it has been fitted to."""
-        return int(self._whole["blend.queries"][0])
+        return int(self._arrays["queries"][0])
 
     @torch.no_grad()
     def score(self, features: Array) -> Array:
-        weights = [torch.from_numpy(self._whole[name]) for name in _WEIGHTS]
+        weights = [torch.from_numpy(self._arrays[name]) for name in _WEIGHTS]
         return self._forward(weights, torch.from_numpy(features)).numpy()
 
     def fit(self, outcomes: Sequence[Outcomes], rng: np.random.Generator) -> None:
@@ -103,7 +105,7 @@ class Blend:
         # The more it has seen, the less one window may move it.
         seen = count + min(self.queries, _REMEMBERED)
         epochs, rate = round(2 + 8 * count / seen), 0.002 + 0.008 * (count / seen) ** 2
-        weights = [torch.tensor(self._whole[name], requires_grad=True) for name in _WEIGHTS]
+        weights = [torch.tensor(self._arrays[name], requires_grad=True) for name in _WEIGHTS]
         linear, hidden, bias, output = weights
         optimiser, registered = Adam(weights, rate), registered_features()
         initial = torch.tensor([registered[name] for name in self.features])
@@ -119,27 +121,27 @@ class Blend:
             penalty = penalty + _LINEAR_PENALTY * (linear - initial).square().sum()
             torch.autograd.backward(penalty / seen - (log_chances * gain[rows]).sum() / len(step))
             optimiser.step()
-        self._whole |= {name: weight.detach().numpy() for name, weight in zip(_WEIGHTS, weights, strict=True)}
-        self._whole["blend.queries"] = self._whole["blend.queries"] + count
+        self._arrays.update({name: weight.detach().numpy() for name, weight in zip(_WEIGHTS, weights, strict=True)})
+        self._arrays["queries"] = self._arrays["queries"] + count
 
     def _measure(self, features: Tensor, real: Tensor) -> None:
         """Widen each feature's range. Its mean and scale are set while the blend is young, or the feature new."""
         step = max(1, len(features) // 500)
         sample = features[::step][real[::step]].float()
-        low, high = self._whole["blend.range"]
+        low, high = self._arrays["range"]
         unsettled = (low >= high) | (self.queries < 200)
         low, high = np.minimum(low, sample.amin(0).numpy()), np.maximum(high, sample.amax(0).numpy())
-        self._whole["blend.range"] = np.stack([low, high])
+        self._arrays["range"] = np.stack([low, high])
         if unsettled.any():
             mean, scale = sample.mean(0).numpy(), 1 / sample.std(0, correction=0).clamp(min=0.25).numpy()
-            self._whole["blend.mean"] = np.where(unsettled, mean, self._whole["blend.mean"])
-            self._whole["blend.scale"] = np.where(unsettled, scale, self._whole["blend.scale"])
+            self._arrays["mean"] = np.where(unsettled, mean, self._arrays["mean"])
+            self._arrays["scale"] = np.where(unsettled, scale, self._arrays["scale"])
 
     def _forward(self, weights: list[Tensor], features: Tensor) -> Tensor:
         linear, hidden, bias, output = weights
         if not self.queries and not torch.is_grad_enabled():
             return features @ linear
-        mean, scale, limits = (torch.from_numpy(self._whole[f"blend.{name}"]) for name in ("mean", "scale", "range"))
+        mean, scale, limits = (torch.from_numpy(self._arrays[name]) for name in ("mean", "scale", "range"))
         # The network is not trusted outside the values that it has met.
         flat = features.flatten(0, 1)
         hidden = scale[:, None] * hidden
@@ -150,11 +152,11 @@ class Blend:
 def _for_features(linear: Array, hidden: Array) -> dict[str, Array]:
     """The arrays that have an entry for each feature, as they are before any fit. The range starts empty."""
     return {
-        "blend.linear": linear,
-        "blend.hidden": hidden,
-        "blend.mean": np.zeros(len(linear)),
-        "blend.scale": np.ones(len(linear)),
-        "blend.range": np.array([[1e4], [-1e4]]).repeat(len(linear), 1),
+        "linear": linear,
+        "hidden": hidden,
+        "mean": np.zeros(len(linear)),
+        "scale": np.ones(len(linear)),
+        "range": np.array([[1e4], [-1e4]]).repeat(len(linear), 1),
     }
 
 

@@ -10,12 +10,13 @@ from freshrec.pipeline.ranking.features import FEATURE_GROUPS
 from freshrec.pipeline.ranking.features.base import FeatureGroup, FeatureInputs
 
 
-def registered_features() -> dict[str, float]:
-    """The full name of every feature, with its initial weight."""
+def registered_features(carts: bool = True) -> dict[str, float]:
+    """The full name of every feature, with its initial weight. Without `carts`, of those that every blend takes."""
     return {
         f"{key}.{name}": group.initial_weights.get(name, 0.0)
         for key, group in FEATURE_GROUPS.items()
         for name in group.names
+        if carts or not group.carts_only
     }
 
 

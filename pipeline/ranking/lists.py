@@ -16,9 +16,9 @@ class Lists:
     personal: Array  # [Q]
 
     @classmethod
-    def empty(cls, personal: Array, k: int) -> Self:
+    def empty(cls, personal: Array, k: int, reason: str | None = None) -> Self:
         shape = len(personal), k
-        return cls(np.zeros(shape, np.int64), np.zeros(shape, np.float32), np.empty(shape, object), personal)
+        return cls(np.zeros(shape, np.int64), np.zeros(shape, np.float32), np.full(shape, reason, object), personal)
 
     def keep_best(self, queries: Array, items: Array, scores: Array, eligible: Array) -> Array:
         """Make these queries' lists from their best eligible items [Q, n], and return the places of those.

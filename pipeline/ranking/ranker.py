@@ -31,31 +31,37 @@ class Ranker:
     signals: Signals
     scorer: Scorer
     index: Index
+    cart_scorer: Scorer
 
     def default_search(self) -> Search:
-        return Search(self.signals.trend.pool, Eligibility(self.signals, self.signals.excludes_seen), self.index)
+        signals = self.signals
+        eligibility = Eligibility(signals, signals.excludes_seen, seen_types=signals.seen_types(None))
+        return Search(signals.trend.pool, eligibility, self.index)
+
+    def trending(self, queries: Queries, search: Search, k: int, *, explain: bool = False) -> Lists:
+        """What is trending, less what each history blocks."""
+        return _completed(Lists.empty(np.zeros(len(queries), bool), k, TRENDING if explain else None), queries, search)
 
     @torch.inference_mode()
     def rank(
         self, queries: Queries, search: Search, k: int, *, explain: bool = False, watch: Watcher | None = None
     ) -> Lists:
         """Personal lists for the users with a history, and what is trending for the others."""
-        model, lists = self.scorer.model, Lists.empty(queries.length > 0, k)
-        if explain:
-            lists.reasons[:] = TRENDING
+        scorer = self.cart_scorer if search.is_cart else self.scorer
+        model, lists = scorer.model, Lists.empty(queries.length > 0, k, TRENDING if explain else None)
         if lists.personal.any():
-            search = self.scorer.widen(replace(search, size=max(search.size, 2 * k)))
+            search = scorer.widen(replace(search, size=max(search.size, 2 * k)))
         informed = np.zeros(len(queries), bool)
         wide = lists.personal & (model is not None and model.wide(queries))
         for places in chain(*(_chunks(queries, np.flatnonzero(which)) for which in (lists.personal & ~wide, wide))):
             context = Context.of(queries[places], search.eligibility, model)
-            scored = self.scorer.score(context, search)
-            eligible = search.eligibility.each(context.blocked, scored.items)
+            scored = scorer.score(context, search)
+            eligible = search.eligibility.of_proposals().each(context.blocked, scored.items)
             scores = scored.scores if search.boost is None else scored.scores + search.boost[scored.items]
             best = lists.keep_best(places, scored.items, scores, eligible)
             informed[places] = _is_informed(context, lists.items[places])
             if explain:
-                reasons = self.scorer.reasons(context, scored, best)
+                reasons = scorer.reasons(context, scored, best)
                 listed = lists.items[places, : best.shape[1]] > 0
                 lists.reasons[places, : best.shape[1]] = np.where(listed, reasons, TRENDING)
             if watch:
@@ -80,6 +86,13 @@ def _is_informed(context: Context, listed: Array) -> Array:
 
 def _completed(lists: Lists, queries: Queries, search: Search) -> Lists:
     """Give the pool's best to users with no personal list. Then fill any short list from the whole catalogue."""
+    if search.shortlist:
+        for places in _chunks(queries, np.flatnonzero(~lists.personal)):
+            items = search.shortlist(history := queries[places].recent(KEPT_ITEMS), search)
+            scores = search.eligibility.signals.trend.log_prior(items.ravel()).reshape(items.shape).clip(-16)
+            eligible = search.eligibility.each(search.eligibility.blocked(history), items)
+            lists.keep_best(places, items, scores if search.boost is None else scores + search.boost[items], eligible)
+        return lists
     for places in _chunks(queries, np.flatnonzero(~lists.personal)):
         _fill(lists, places, queries[places], search.eligibility, search.pool)
     if not search.only_pool and len(short := np.flatnonzero(lists.items[:, -1] == 0)):

@@ -7,7 +7,7 @@ from freshrec.pipeline.ranking.blend import Blend
 from freshrec.pipeline.ranking.columns import FeatureColumns
 from freshrec.pipeline.retrieval.context import Context
 
-TRENDING, NEW = "trending", "new item"
+TRENDING, NEW, NEW_ARRIVAL = "trending", "new item", "new arrival"
 _LEAST_LIFT = 0.25
 
 

@@ -84,11 +84,14 @@ class ModelScorer(Scorer):
     negatives = Uniform()
 
     def widen(self, search: Search) -> Search:
-        return search if search.only_pool else replace(search, pool=search.whole_catalogue())
+        return search if search.only_pool or search.shortlist else replace(search, pool=search.whole_catalogue())
 
     def score(self, context: Context, search: Search) -> Scored:
         assert context.encoding is not None
         model, pool = context.encoding.model, search.pool
+        if search.shortlist:
+            items = search.shortlist(context.history, search)
+            return Scored(items, model.score(context.encoding.vectors, model.tensor(items)).cpu().numpy(), None)
         scores = model.score(context.encoding.vectors, model.tensor(pool.items)).cpu().numpy()
         # Trend only breaks ties. An item that was never trained goes last.
         scores = scores + 1e-5 * pool.log_prior - 100 * ~model.items.trained(pool.items)

@@ -1,6 +1,6 @@
 """The one decision of which items may be in a list. Sources, the final filter and every kind of list ask here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,11 +18,27 @@ class Eligibility:
     """By item row, what the catalogue and the request's filters allow. None allows all."""
     moment: int | None = None
     """The present, at which an item that no one has liked must be on offer. None where past queries are scored."""
+    seen_types: Array | None = None
+    """The codes of the event types that make an item seen. None for all. An event of no known type always does."""
+    any_item: bool = False
+    """Whether an item need not be liked or on offer."""
+
+    def of_proposals(self) -> Eligibility:
+        """For what the sources have proposed.
+
+        In scoring, the signals lag behind a user's own history, so its newest item may be unknown to them. A server
+        would have counted that item, and no other source proposes an unknown one.
+        """
+        return replace(self, any_item=True) if self.moment is None else self
+
+    @property
+    def hides_history(self) -> bool:
+        return self.exclude_seen and self.seen_types is None
 
     def for_anyone(self, items: Array) -> Array:
         """Whether each of these item rows, in any shape, is eligible for a user with no history."""
         trend, content = self.signals.trend, self.signals.content
-        known = trend.known(items)
+        known = items > 0 if self.any_item else trend.known(items)
         if content.revision > 0 and not known.all():
             new = items[~known]
             known[~known] = (
@@ -37,11 +53,17 @@ class Eligibility:
     def blocked(self, history: Array) -> Array:
         """[Q, n]: the items that each history [Q, m] keeps out of its own list, padded with zeros.
 
-        That is all of them, or else those that the user has rejected and has shown no interest in since.
+        Those are the seen ones, if they are left out, and those rejected with no interest shown since.
         """
         items: Array = history["item"]
-        if self.exclude_seen:
+        if self.hides_history:
             return items
+        if not self.exclude_seen:
+            return self._rejected(history)
+        return np.hstack([items * had(history, self.seen_types), self._rejected(history)])
+
+    def _rejected(self, history: Array) -> Array:
+        items: Array = history["item"]
         query, place = np.nonzero((history["weight"] == 0) & (items > 0))
         if not len(query):
             return items[:, :0]
@@ -76,3 +98,9 @@ class Eligibility:
             listed = columns >= 0
             table[listed.nonzero()[0], columns[listed]] = False
         return table
+
+
+def had(history: Array, types: Array | None) -> Array:
+    """Whether each event shows interest, and is of one of these types or of no known type. None takes all."""
+    liked: Array = history["weight"] > 0
+    return liked if types is None else liked & (np.isin(history["type"], types) | (history["type"] == 0))

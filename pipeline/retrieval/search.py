@@ -1,5 +1,6 @@
 """Where one request looks for candidates."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,6 +24,10 @@ class Search:
     """Whether the pool is the caller's own list of items, all of which are to be ranked."""
     boost: Array | None = None
     """By item row, what to add to a log of the odds. The pool's priors have it already."""
+    shortlist: Callable[[Array, Search], Array] | None = None
+    """From histories [Q, m], the only items [Q, n] that each query may be given, with 0 for none."""
+    is_cart: bool = False
+    """Whether each history is a cart, whose items were chosen together."""
 
     def boosted(self, pool: Pool) -> Pool:
         if self.boost is None:

@@ -52,7 +52,13 @@ class ItemFilters:
         """The search with only the items that the options and the catalogue allow at this moment."""
         signals, rule = self._signals, self._rule(options, moment)
         exclude_seen = search.eligibility.exclude_seen if options.exclude_seen is None else options.exclude_seen
-        eligibility = Eligibility(signals, exclude_seen, self._allowed(rule, options.exclude), moment)
+        eligibility = Eligibility(
+            signals,
+            exclude_seen,
+            self._allowed(rule, options.exclude),
+            moment,
+            signals.seen_types(options.exclude_seen),
+        )
         if boosts := tuple((self._condition(text, options), factor) for text, factor in options.boost):
             search = replace(
                 search, boost=cached(self._boosts, boosts, partial(self._log_factors, boosts, self._entries))
@@ -90,7 +96,12 @@ class ItemFilters:
         found = {"category": [name for name in options.category if not catalogue.in_category(name).any()]}
         if domain is not None and not signals.domain_names.find([domain])[0] and not catalogue.in_domain(domain).any():
             found["domain"] = [domain]
-        for name, ids in (("exclude", options.exclude), ("among", options.among), ("pin", list(dict(options.pin)))):
+        for name, ids in (
+            ("items", options.items),
+            ("exclude", options.exclude),
+            ("among", options.among),
+            ("pin", list(dict(options.pin))),
+        ):
             if ids:
                 found[name] = list(compress(ids, (signals.items.find(ids) == 0) & (catalogue.entries(ids) == 0)))
         return {name: values for name, values in found.items() if values} or None

@@ -13,11 +13,11 @@ from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries, Timelines
 from freshrec.pipeline.ranking.diversity import SHORTLIST, diversify
 from freshrec.pipeline.ranking.features.content import SIMILAR_CONTENT
 from freshrec.pipeline.ranking.ranker import Ranker
-from freshrec.pipeline.ranking.reasons import NEW
+from freshrec.pipeline.ranking.reasons import NEW, NEW_ARRIVAL
 from freshrec.pipeline.retrieval.search import Search
 from freshrec.pipeline.serving.answers import Item, Recommendation
 from freshrec.pipeline.serving.filters import ItemFilters
-from freshrec.pipeline.serving.kinds import KINDS
+from freshrec.pipeline.serving.kinds import kind_named
 from freshrec.pipeline.serving.pages import Groups, Quota, lay_out
 from freshrec.pipeline.serving.request import Request
 
@@ -32,13 +32,18 @@ def recommend(
     request: Request, timelines: Timelines, ranker: Ranker, filters: ItemFilters, moment: int, version: int | None
 ) -> list[Recommendation]:
     """A list for each user of the timelines, of the items that are available at `moment`."""
-    unmatched, request = filters.unmatched(request), KINDS[request.kind].prepare(request)
-    queries = timelines.latest(np.arange(len(timelines.users)), ranker.signals.trend.clock)
+    kind, unmatched = kind_named(request.kind), filters.unmatched(request)
+    request = kind.prepare(request)
+    queries = kind.timelines(timelines, request, ranker.signals).latest(
+        np.arange(len(timelines.users)), ranker.signals.trend.clock
+    )
     search = filters.narrow(ranker.default_search(), request, moment)
     groups = Groups(filters.catalogue, dict(request.max_per))
     rounds = _Rounds(request, ranker, filters, groups)
     firsts, personal = rounds.rank(queries, search, rounds.first_length)
-    untouched = filters.untouched(request, moment) if request.untouched or request.among else None
+    untouched = (
+        filters.untouched(request, moment) if kind.lists_untouched and (request.untouched or request.among) else None
+    )
     unknown, pages = set((unmatched or {}).get("among", ())), []
     for n, first in enumerate(firsts):
         query, quota = queries[n : n + 1], Quota(groups)
@@ -66,14 +71,18 @@ class _Rounds:
     def rank(self, queries: Queries, search: Search, length: int) -> tuple[list[list[Item]], list[bool]]:
         """The start of a round for each query, from its best `length` items, and whether that is personal."""
         request, signals = self._request, self._ranker.signals
-        lists = KINDS[request.kind].rank(self._ranker, queries, replace(search, size=2 * self._length), request, length)
+        lists = kind_named(request.kind).rank(
+            self._ranker, queries, replace(search, size=2 * self._length), request, length
+        )
         if request.diversity:  # A round is then one page.
             lists = lists.take(np.tile(np.arange(self._shortlist), (len(queries), 1)))
             categories = self._filters.catalogue.categories_among(self._filters.entries[lists.items])
             lists = lists.take(diversify(lists.scores, lists.items > 0, categories, request.k, request.diversity))
         if request.explain:
             # Nothing but its content can speak for an item that no one has liked.
-            lists.reasons[~signals.trend.known(lists.items) & (lists.reasons != SIMILAR_CONTENT)] = NEW
+            lists.reasons[
+                ~signals.trend.known(lists.items) & (lists.reasons != SIMILAR_CONTENT) & (lists.reasons != NEW_ARRIVAL)
+            ] = NEW
         names = signals.items.names
         columns = lists.items.tolist(), lists.scores.astype(np.float64).round(4).tolist(), lists.reasons.tolist()
         named = [

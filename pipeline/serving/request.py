@@ -30,6 +30,10 @@ class Options(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
+    kind: Label = Field("for-you", description="for-you, again, trending, new, similar or together.")
+    items: tuple[ItemId, ...] = Field(
+        (), max_length=MAX_K, description="The product page, the cart, or what was just seen, oldest first."
+    )
     k: int = Field(20, ge=1, le=MAX_K, description="How many items.")
     category: tuple[Label, ...] = Field(
         (), max_length=MAX_CATEGORIES, description="Only items in one of these categories."
@@ -75,11 +79,7 @@ PAIR_OPTIONS = frozenset({"params", "boost", "pin", "max_per"})
 
 
 class Request(Options):
-    """The options, with what the method, command or route that was called says about the list."""
-
-    kind: str = "for-you"
-    items: tuple[str, ...] = ()
-    """A visitor's session, oldest first, or the item that `similar` starts from."""
+    """The options, once they have been checked against each other."""
 
     @model_validator(mode="after")
     def _check_places(self) -> Self:

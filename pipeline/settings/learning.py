@@ -1,9 +1,10 @@
 """The settings that decide what a refresh learns. Every version records them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, field_validator
+from pydantic_settings import NoDecode
 
 from freshrec.pipeline.errors import FormatError
 from freshrec.pipeline.settings.groups import REBUILDS, Group
@@ -23,6 +24,9 @@ class RecipeSettings(Group):
 
 
 class SignalSettings(Group):
+    goal: Annotated[tuple[str, ...], NoDecode, REBUILDS] = Field(
+        (), description="The event types that lists are ranked and scored for, as `purchase` or `like,share`."
+    )
     neighbours: Annotated[int, REBUILDS] = Field(64, ge=1, le=1024, description="Co-visited items kept for each item.")
     exclude_seen: bool | None = Field(
         None, description="Leave out of lists what the user has seen. By default the share of repeats decides."
@@ -31,6 +35,12 @@ class SignalSettings(Group):
         None, ge=SECOND, description="Half-life of what is trending. By default a mixture is fitted to recent events."
     )
     covisit_half_life: Duration = Field(120 * DAY, ge=SECOND, description="Half-life of co-visits.")
+
+    @field_validator("goal", mode="before")
+    @classmethod
+    def _read_goal(cls, value: object) -> object:
+        names = value.split(",") if isinstance(value, str) else value
+        return sorted({str(name).strip().lower() for name in names} - {""}) if isinstance(names, Iterable) else names
 
 
 class IndexSettings(Group):

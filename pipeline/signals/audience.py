@@ -5,9 +5,10 @@ import numpy as np
 from freshrec.pipeline.data.arrays import Array, distinct
 from freshrec.pipeline.data.tables import Tables
 from freshrec.pipeline.data.timelines import Queries, Timelines
-from freshrec.pipeline.settings.units import DAY, MINUTE
+from freshrec.pipeline.settings.units import DAY, HOUR, MINUTE
 
-TRAITS = ("pause", "events", "tenure", "repeat", "rating")
+TRAITS = ("pause", "events", "tenure", "repeat", "rating", "cycle", "valued")
+"""The last two are the log of the time since the user last had the item, and whether the event is a valued one."""
 _HALF_LIFE = 120 * DAY
 _DOUBT = 5
 """An item's means are pulled towards those of all items, as by this many events."""
@@ -26,13 +27,19 @@ class Audiences:
             "audiences.since": np.zeros(1, np.int64),  # A migrated store has counted no earlier event.
         }
 
-    def fold(self, timelines: Timelines, positions: Array, clock: int, sign: int = 1) -> None:
+    def fold(self, timelines: Timelines, positions: Array, clock: int, valued: Array | None, sign: int = 1) -> None:
         """Count these events, or with a sign of -1 take them out again."""
         positions = positions[timelines.time[positions] >= self._whole["audiences.since"]]
         queries = Queries(timelines, timelines.owner[positions], positions, timelines.time[positions])
         ratings = timelines.events.values["rating"][positions]
-        traits = np.column_stack([visit_traits(queries), timelines.is_repeat(positions), ratings])
+        previous = timelines.previous[positions]
+        cycle = np.where(previous >= 0, np.log1p((queries.now - timelines.time[previous]).clip(0) / HOUR), np.nan)
+        types = timelines.events.values["type"][positions]
+        is_valued = np.full(len(types), np.nan) if valued is None else np.isin(types, valued)
+        traits = np.column_stack([visit_traits(queries), timelines.is_repeat(positions), ratings, cycle, is_valued])
         people = timelines.novelty(positions, np.array([DAY]))
+        # A purchase just after a view adds no person, but must count as a purchase.
+        people = np.where(np.arange(len(TRAITS)) == len(TRAITS) - 1, timelines.liked[positions, None], people)
         weights = sign * people * _decay(clock - queries.now)[:, None] * ~np.isnan(traits)
         terms = np.stack([np.nan_to_num(traits) * weights, weights], 2).reshape(len(positions), 2 * len(TRAITS))
         rows, inverse = distinct(timelines.item[positions], len(self._items))

@@ -64,6 +64,21 @@ class Content:
         offered: Array = (span[..., 0] <= moment) & (moment < span[..., 1])
         return offered
 
+    def offered_from(self) -> Array:
+        """By row, the start of the item's availability: negative if it has no date, and 0 if it is never on offer."""
+        return self._offered.data[: len(self.items), 0]
+
+    def in_rarest_category(self, row: int) -> Array:
+        """By row, whether the item has the rarest of the categories that this one shares with any other."""
+        tags = self._fields["tags"].data[: len(self.items), : self._whole["content.widths"][1]]
+        own = [term for term in tags[row].tolist() if self.terms.names[term].startswith(terms.category_tag(""))]
+        common = COMMON * self._whole["content.counts"].max()
+        shared = [term for term in own if 1 < self._frequency.data[term] <= common]
+        found = np.zeros(len(tags), bool)
+        if shared:
+            found[np.flatnonzero(tags == min(shared, key=self._frequency.data.__getitem__)) // tags.shape[1]] = True
+        return found
+
     def offered_until(self, items: Array) -> Array:
         """The end of each item's availability; 0 if it is hidden, or not in the catalogue."""
         until: Array = self._offered.data[items, 1]

@@ -10,6 +10,8 @@ import numpy as np
 from freshrec.pipeline.data.arrays import Array
 from freshrec.pipeline.data.clock import steady_end
 from freshrec.pipeline.data.timelines import Timelines
+from freshrec.pipeline.errors import NotEnoughDataError
+from freshrec.pipeline.evaluation.carts import Carts, rank_carts
 from freshrec.pipeline.evaluation.record import TrackRecord
 from freshrec.pipeline.evaluation.scoring import Window, WindowScores, score_window
 from freshrec.pipeline.progress import track
@@ -23,6 +25,7 @@ from freshrec.pipeline.versions.weights import Weights
 
 _VALIDATION_PERIODS = 4
 _VALIDATION_EVENTS = 8000
+_MANY_CARTS = 1000
 
 
 class Learner:
@@ -42,11 +45,13 @@ class Learner:
         """The positions of events that no weight may learn from."""
         self.metrics: dict[str, float] = {}
         self._weights, self._ranker, self._settings = weights, ranker, settings
+        self._cart_outcomes: list[Outcomes] = []
 
     def score(self, fresh: Array, start: int, end: int) -> WindowScores:
         """Score the events at these positions, and count them in the signals."""
         with self._timed("scoring"):
             window = Window(self.timelines, fresh, start, end)
+            self._score_carts(fresh[self.timelines.time[fresh] >= start])
             return score_window(self._ranker, window, self._settings.queries, self.held_out)
 
     def update(self, scores: WindowScores) -> None:
@@ -57,8 +62,14 @@ class Learner:
     def train_base(self, fresh: Array, end: int, length: int, record: TrackRecord) -> None:
         """Train on most of history. Then score and learn its last periods in turn, and fit the blend to those."""
         times, signals = self.timelines.time[fresh], self._ranker.signals
-        cuts = [*_validation_starts(np.sort(times[self.timelines.liked[fresh]]), end, length), end]
-        signals.repeats.observe(self.timelines, fresh)
+        liked = fresh[self.timelines.liked[fresh]]
+        if not len(scored := self.timelines.of_types(liked, signals.goal)):
+            raise NotEnoughDataError(
+                f"No event has a type of the goal, {', '.join(self._settings.goal)}. "
+                "Check its spelling and that the log's type column is read, or set goal=default."
+            )
+        cuts = [*_validation_starts(np.sort(self.timelines.time[scored]), end, length), end]
+        signals.observe(self.timelines, fresh)
         with self._timed("scoring"):
             signals.fold(self.timelines, fresh[times < cuts[0]], cuts[0])
         with self._timed("training"):
@@ -71,6 +82,14 @@ class Learner:
             self._train_on(scores.window)
             outcomes += scores.outcomes
         self._fit_blend(outcomes)
+
+    def _score_carts(self, fresh: Array) -> None:
+        """The blend for carts learns from many baskets at first, and then from a few."""
+        young = self._weights.cart_blend.queries < _MANY_CARTS
+        limit = max(1, self._settings.queries // (2 if young else 10))
+        carts = Carts.of(self.timelines, self.timelines.of_types(fresh, self._ranker.signals.valued), 2, limit)
+        if len(carts.users):
+            self._cart_outcomes += rank_carts(self._ranker, carts.given, self.timelines, carts.targets)[1]
 
     def _train_on(self, window: Window) -> None:
         with self._timed("training"):
@@ -91,6 +110,7 @@ class Learner:
     def _fit_blend(self, outcomes: list[Outcomes]) -> None:
         with self._timed("training"):
             self._weights.blend.fit(outcomes, self.rng)
+            self._weights.cart_blend.fit(self._cart_outcomes, self.rng)
 
     @contextmanager
     def _timed(self, name: str) -> Iterator[None]:

@@ -78,14 +78,15 @@ class Refresher:
         if not job.tasks:
             return _Outcome(live, Verdict(True, "only the settings have changed"), {})
 
-        holdout = Holdout.draw(learner.timelines, live.fresh[: None if job.settings.gate and updates else 0], rng)
+        judged = learner.timelines.of_types(live.fresh, loaded.signals.goal)
+        holdout = Holdout.draw(learner.timelines, judged[: None if job.settings.gate and updates else 0], rng)
         learner.held_out, before = holdout.positions, holdout.hits(loaded.ranker)
         scores = learner.score(live.fresh, *live.span(job))
         if self._watch:
             self._watch(loaded, scores)
         noise = noisy_tasks(job.due, scores, live.record) if job.judges_noise else []
         metrics = live.record.add(scores)
-        loaded.signals.repeats.observe(learner.timelines, live.fresh)
+        loaded.signals.observe(learner.timelines, live.fresh)
 
         without_training = replace(live, learner=copy(learner))
         if updates:

@@ -47,8 +47,11 @@ class LoadedVersion:
     def use(self, settings: LearningSettings) -> None:
         """Rank and learn by these settings. None that forces a rebuild may differ from the weights' own."""
         self.settings = self.weights.model.settings = self.signals.settings = settings
-        scorer = SCORERS[settings.ranker](self.weights.model, self.weights.blend, self.weights.sources)
-        self.ranker = Ranker(self.signals, scorer, self.weights.index)
+        weights = self.weights
+        # A migrated version has no blend for carts until its next refresh.
+        blends = weights.blend, weights.cart_blend if weights.cart_blend.features else weights.blend
+        scorer, cart_scorer = (SCORERS[settings.ranker](weights.model, blend, weights.sources) for blend in blends)
+        self.ranker = Ranker(self.signals, scorer, weights.index, cart_scorer)
 
     def is_behind(self, version: Version) -> bool:
         """Whether this is a link of the version's chain, so that deltas alone can move it there."""

@@ -27,6 +27,7 @@ class Weights:
         torch.set_num_threads(hardware.threads)
         self.tables = tables
         self.blend = Blend(tables, np.random.default_rng(settings.seed))
+        self.cart_blend = Blend(tables, np.random.default_rng(settings.seed), carts=True)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(settings.seed)
             self.model = MODELS[settings.model](tables, settings).to(hardware.device).eval()
@@ -47,6 +48,7 @@ class Weights:
         """Take in the candidate sources and features that were registered since these weights were stored."""
         self.tables.whole[_SOURCES] = to_json_array(list(SOURCES))
         self.blend.add_new_features()
+        self.cart_blend.add_new_features()
 
     def extend_graph(self, conn: Connection) -> None:
         """Give a model that reads the graph the triples that came since its version was made."""

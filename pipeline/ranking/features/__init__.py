@@ -3,9 +3,11 @@
 from freshrec.pipeline.ranking.features.activity import ActivityFeatures
 from freshrec.pipeline.ranking.features.audience import AudienceFeatures
 from freshrec.pipeline.ranking.features.base import FeatureGroup
+from freshrec.pipeline.ranking.features.baskets import BasketFeatures
 from freshrec.pipeline.ranking.features.content import ContentFeatures
 from freshrec.pipeline.ranking.features.covisits import CovisitFeatures
 from freshrec.pipeline.ranking.features.history import HistoryFeatures
+from freshrec.pipeline.ranking.features.intent import IntentFeatures
 from freshrec.pipeline.ranking.features.likeness import LikenessFeatures
 from freshrec.pipeline.ranking.features.model import ModelFeatures
 from freshrec.pipeline.ranking.features.trend import TrendFeatures
@@ -19,4 +21,6 @@ FEATURE_GROUPS: dict[str, FeatureGroup] = {
     "activity": ActivityFeatures(),
     "content": ContentFeatures(),
     "audience": AudienceFeatures(),
+    "intent": IntentFeatures(),
+    "baskets": BasketFeatures(),
 }

@@ -9,10 +9,10 @@ from freshrec.pipeline.signals.audience import TRAITS, visit_traits
 
 
 class AudienceFeatures(FeatureGroup):
-    names = (*TRAITS, *(f"{name}_fit" for name in TRAITS[:3]), *(f"{name}_gap" for name in TRAITS))
+    names = (*TRAITS[:5], *(f"{name}_fit" for name in TRAITS[:3]), *(f"{name}_gap" for name in TRAITS[:5]))
 
     def compute(self, inputs: FeatureInputs, out: Array) -> None:
-        context, (theirs, own) = inputs.context, inputs.described(_leanings)
+        context, (theirs, own) = inputs.context, (one[..., :5] for one in inputs.described(leanings))
         recent = context.recent
         out[..., :5] = theirs
         out[..., 5:8] = (
@@ -23,5 +23,5 @@ class AudienceFeatures(FeatureGroup):
         out[..., 8:] = np.abs(theirs - weights[:, None] @ own)
 
 
-def _leanings(context: Context, items: Array) -> Array:
+def leanings(context: Context, items: Array) -> Array:
     return context.signals.audiences.leanings(items)

@@ -38,6 +38,8 @@ class FeatureGroup:
     """Their weights in the plain sum that ranks until a blend has been fitted."""
     reason: ClassVar[str | None] = None
     """What a user is told where larger values of these features are what lifts an item most."""
+    carts_only: ClassVar[bool] = False
+    """Whether only the blend for carts takes them in."""
 
     def compute(self, inputs: FeatureInputs, out: Array) -> None:
         """Write the features into `out` [Q, C, names], which holds zeros."""

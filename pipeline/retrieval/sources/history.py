@@ -14,7 +14,7 @@ _VISIT_GAP = 3 * HOUR
 
 def propose(context: Context, search: Search) -> Proposals:
     items, weight = context.history["item"], context.history["weight"]
-    if search.eligibility.exclude_seen:  # None of them will be a candidate, so the counts are not needed.
+    if search.eligibility.hides_history:  # None of them will be a candidate, so the counts are not needed.
         return Proposals(items, ranked_by=())
     counts = {name: weight * np.exp2(np.maximum(context.age / -h, -60)) for name, h in _HALF_LIVES.items()}
     # Each visit counts as one step back, however long ago it was and however many events it had.

@@ -19,7 +19,7 @@ def propose(context: Context, search: Search) -> Proposals:
     if search.only_pool or not len(pool.items):
         return Proposals(np.broadcast_to(np.append(pool.items, 0), (len(context.queries), len(pool.items) + 1)))
     # Where seen items may come again, more places are left for the user's own history.
-    count = search.size * (13 if eligibility.exclude_seen else 8) // 20
+    count = search.size * (13 if eligibility.hides_history else 8) // 20
     picks, scores = best_of_pool(context, search, _MODEL_WEIGHT * context.affinities(pool), count)
     if encoding is None or not search.index:
         return Proposals(picks)

@@ -1,0 +1,41 @@
+"""What a user has had and is due to have again. Where some events are valued, only those count as having had it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from freshrec.pipeline.data.arrays import Array, top
+from freshrec.pipeline.data.timelines import Queries
+from freshrec.pipeline.ranking.lists import Lists
+from freshrec.pipeline.ranking.ranker import Ranker
+from freshrec.pipeline.retrieval.eligibility import had
+from freshrec.pipeline.retrieval.search import Search
+from freshrec.pipeline.serving.kinds.base import ListKind
+from freshrec.pipeline.serving.request import Request
+
+_RECENCY = 200
+"""The events after which a purchase counts half as much in choosing the candidates."""
+
+
+class Again(ListKind):
+    lists_untouched = False
+
+    def prepare(self, request: Request) -> Request:
+        return request.model_copy(update={"exclude_seen": False})
+
+    def rank(self, ranker: Ranker, queries: Queries, search: Search, request: Request, length: int) -> Lists:
+        lists = ranker.rank(queries, replace(search, shortlist=_most_had), length)
+        if request.explain:
+            lists.reasons[:] = "had before"
+        return replace(lists, personal=lists.items[:, 0] > 0)
+
+
+def _most_had(history: Array, search: Search) -> Array:
+    eligibility = search.eligibility
+    kept = had(history, eligibility.signals.valued) & eligibility.each(eligibility.blocked(history), history["item"])
+    query, place = np.nonzero(kept)
+    _, first, pair = np.unique(query << 32 | history["item"][kept], return_index=True, return_inverse=True)
+    weights = np.zeros(history.shape)
+    weights[query[first], place[first]] = np.bincount(pair, 1 / (1 + place / _RECENCY))
+    best: Array = np.take_along_axis(history["item"] * (weights > 0), top(weights, search.size), 1).astype(np.int64)
+    return best
