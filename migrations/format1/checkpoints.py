@@ -36,8 +36,6 @@ _NEW_TABLES: dict[str, tuple[tuple[int, ...], str]] = {
     "content.frequency": ((), "int32"),
     "content.postings": ((32,), "int32"),
     "audiences.sums": ((7, 2), "float32"),
-    "baskets.mass": ((), "float32"),
-    "baskets.stamps": ((), "int64"),
     "audiences.stamps": ((), "int64"),
 }
 _EMPTY_BLEND: dict[str, tuple[int, ...]] = {
@@ -70,8 +68,7 @@ def convert(conn: sa.Connection) -> list[KeptVersion]:
     """Convert every version, and return the sound ones, oldest first. A damaged one stays damaged."""
     records = list(conn.scalars(sa.select(_versions.c.record).order_by(_versions.c.number)))
     checksums = {number: checksum for record in records for number, checksum in record["checkpoint"]["chain"]}
-    widths = {n: record["settings"]["neighbours"] for record in records for n, _ in record["checkpoint"]["chain"]}
-    links = {n: link for n in checksums if (link := _convert_link(conn, n, checksums[n], widths[n]))}
+    links = {n: link for n in checksums if (link := _convert_link(conn, n, checksums[n]))}
     kept = []
     for record in records:
         checkpoint, numbers = record["checkpoint"], [number for number, _ in record["checkpoint"]["chain"]]
@@ -86,7 +83,11 @@ def convert(conn: sa.Connection) -> list[KeptVersion]:
     return kept
 
 
-def _convert_link(conn: sa.Connection, number: int, checksum: str, neighbours: int) -> _Link | None:
+def _convert_link(
+    conn: sa.Connection,
+    number: int,
+    checksum: str,
+) -> _Link | None:
     """Rewrite one version's chunks, one at a time. Chunks that fail their checksum are left as they are."""
     positions = conn.scalars(sa.select(_chunks.c.position).where(_chunks.c.version == number)).all()
     places = [(_chunks.c.version == number) & (_chunks.c.position == position) for position in sorted(positions)]
@@ -106,14 +107,16 @@ def _convert_link(conn: sa.Connection, number: int, checksum: str, neighbours: i
             freed.append(
                 pl.DataFrame({"row": piece["rows/items.freed_at"], "freed_at": piece["values/items.freed_at"]})
             )
-        data = zstd.compress(safetensors.numpy.save(_converted(piece, neighbours)), level=1)
+        data = zstd.compress(safetensors.numpy.save(_converted(piece)), level=1)
         conn.execute(sa.update(_chunks).where(place).values(data=data))
         digests.append(hashlib.sha256(data).digest())
         size += len(data)
     return _Link(_checksum(digests), size, names, freed)
 
 
-def _converted(piece: Piece, neighbours: int) -> Piece:
+def _converted(
+    piece: Piece,
+) -> Piece:
     if "whole/blend.linear" in piece:  # The piece that has all the small arrays.
         named = {"whole/blend.features": _FEATURES, "whole/retrieval.sources": _SOURCES}
         piece |= {key: np.frombuffer(json.dumps(names).encode(), np.uint8) for key, names in named.items()}
@@ -123,11 +126,11 @@ def _converted(piece: Piece, neighbours: int) -> Piece:
         piece["whole/repeats.common"] = np.array([repeats / max(events, 1) >= 0.05], np.uint8)
         piece |= {"whole/trend.strays": np.zeros((0, 3), np.int64), "whole/trend.stray_weights": np.zeros((0, 9))}
         piece["whole/trend.guards"] = np.array([0, 1e20], np.float32)  # Format 1 had neither.
-        piece |= _empty_parts(neighbours) | {"whole/audiences.since": piece["whole/trend.clock"] + 1}
+        piece |= _empty_parts() | {"whole/audiences.since": piece["whole/trend.clock"] + 1}
     return {f"{_part(key)}/{key.replace('whole/weights.', 'whole/model.')}": array for key, array in piece.items()}
 
 
-def _empty_parts(neighbours: int) -> Piece:
+def _empty_parts() -> Piece:
     """The signals and the blend for carts that format 1 lacks. They are filled from the next refresh on."""
     piece: Piece = {
         "names/terms": np.frombuffer(b"[[],[]]", np.uint8),
@@ -146,8 +149,7 @@ def _empty_parts(neighbours: int) -> Piece:
         **{f"whole/cart_blend.{name}": np.zeros(shape, np.float32) for name, shape in _EMPTY_BLEND.items()},
         "whole/audiences.clock": np.zeros(1, np.int64),
     }
-    baskets = {"baskets.neighbours": ((neighbours,), "int32"), "baskets.counts": ((2, neighbours), "float32")}
-    for name, (shape, dtype) in (_NEW_TABLES | baskets).items():
+    for name, (shape, dtype) in _NEW_TABLES.items():
         piece |= {f"rows/{name}": np.zeros(1, np.int32), f"values/{name}": np.zeros((1, *shape), dtype)}
     return piece
 
@@ -156,7 +158,7 @@ def _part(key: str) -> str:
     name = key.partition("/")[2]
     if name in ("items", "domains", "items.freed_at"):
         return "vocabularies"
-    counted = ("trend.", "covisits.", "signals.", "repeats.", "content.", "audiences.", "funnel.", "baskets.", "terms")
+    counted = ("trend.", "covisits.", "signals.", "repeats.", "content.", "audiences.", "funnel.", "terms")
     return "signals" if name.startswith(counted) else "weights"
 
 

@@ -151,10 +151,12 @@ class TimeSplit:
                 odds[end] = clicks.score_clicks(scorer.model, scorer.negatives, scores.window.timelines, sample, rows)
             numbers = self.items.find(items.names)
             if end in self.carts and end not in carts:
-                given = self.carts[end].given
-                given = Ragged(given.offsets, items.find(self.items.names)[given.values])
+                rows, given = items.find(self.items.names), self.carts[end].given
+                given, events = Ragged(given.offsets, rows[given.values]), self.timelines.events.values.copy()
+                events["item"] = rows[events["item"]]
+                past = dataclasses.replace(self.timelines, events=Ragged(self.timelines.events.offsets, events))
                 with live.signals.tables.as_settled():  # By now they have counted the window.
-                    lists = rank_carts(live.ranker, given.where(given.values > 0), scores.window.timelines)[0]
+                    lists = rank_carts(live.ranker, given.where(given.values > 0), past, self.windows[end].start)[0]
                 carts[end] = numbers[lists]
             for horizon in HORIZONS:
                 # If part of a window is set aside as noise, the rest is scored again.

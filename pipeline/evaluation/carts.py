@@ -11,6 +11,7 @@ from freshrec.pipeline.ranking.blend import Outcomes
 from freshrec.pipeline.ranking.carts import cart_queries, for_carts
 from freshrec.pipeline.ranking.ranker import Ranker
 from freshrec.pipeline.ranking.scorers import Scored
+from freshrec.pipeline.retrieval.baskets import Baskets
 
 CART_K = 10
 _BASKETS_A_USER = 20
@@ -41,15 +42,19 @@ class Carts:
 
 
 def rank_carts(
-    ranker: Ranker, given: Ragged, like: Timelines, targets: Ragged | None = None
+    ranker: Ranker, given: Ragged, past: Timelines, until: int, targets: Ragged | None = None
 ) -> tuple[Array, list[Outcomes]]:
-    """Each cart's list [Q, CART_K] for a visitor and, with its targets, the outcomes to fit the blend for carts to."""
+    """Each cart's list [Q, CART_K] for a visitor and, with its targets, the outcomes to fit the blend for carts to.
+
+    The carts are compared with the baskets of the `past` before `until`.
+    """
     signals, outcomes = ranker.signals, []
-    queries = cart_queries(given, signals, like)
+    queries = cart_queries(given, signals, past)
+    search = for_carts(ranker.default_search(), Baskets(past, until, signals))
 
     def watch(places: Array, scored: Scored) -> None:
         if targets is not None and scored.features is not None:
             gain = hits(scored.items, own := targets.take(places)) / own.lengths[:, None]
             outcomes.append(Outcomes.of(scored.items, scored.scores, scored.features, gain))
 
-    return ranker.rank(queries, for_carts(ranker.default_search()), CART_K, watch=watch).items, outcomes
+    return ranker.rank(queries, search, CART_K, watch=watch).items, outcomes

@@ -6,6 +6,7 @@ import numpy as np
 
 from freshrec.pipeline.data.arrays import Ragged
 from freshrec.pipeline.data.timelines import Queries, Timelines, unnamed_events
+from freshrec.pipeline.retrieval.baskets import Baskets
 from freshrec.pipeline.retrieval.search import Search
 from freshrec.pipeline.signals.counts import Signals
 
@@ -18,6 +19,6 @@ def cart_queries(carts: Ragged, signals: Signals, like: Timelines) -> Queries:
     return Timelines([""] * count, Ragged(carts.offsets, events), memories).latest(np.arange(count), clock)
 
 
-def for_carts(search: Search) -> Search:
+def for_carts(search: Search, baskets: Baskets | None) -> Search:
     """A cart's own items are never listed."""
-    return replace(search, is_cart=True, eligibility=replace(search.eligibility, exclude_seen=True, seen_types=None))
+    return replace(search, baskets=baskets, eligibility=replace(search.eligibility, exclude_seen=True, seen_types=None))

@@ -12,6 +12,7 @@ from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries
 from freshrec.pipeline.ranking.lists import Lists
 from freshrec.pipeline.ranking.reasons import TRENDING
 from freshrec.pipeline.ranking.scorers import Scored, Scorer
+from freshrec.pipeline.retrieval.baskets import Baskets
 from freshrec.pipeline.retrieval.context import RECENT, Context
 from freshrec.pipeline.retrieval.eligibility import Eligibility
 from freshrec.pipeline.retrieval.index import Index
@@ -32,6 +33,8 @@ class Ranker:
     scorer: Scorer
     index: Index
     cart_scorer: Scorer
+    baskets: Baskets | None = None
+    """What `together` compares a cart with. Only a view gives it."""
 
     def default_search(self) -> Search:
         signals = self.signals
@@ -47,7 +50,7 @@ class Ranker:
         self, queries: Queries, search: Search, k: int, *, explain: bool = False, watch: Watcher | None = None
     ) -> Lists:
         """Personal lists for the users with a history, and what is trending for the others."""
-        scorer = self.cart_scorer if search.is_cart else self.scorer
+        scorer = self.cart_scorer if search.baskets else self.scorer
         model, lists = scorer.model, Lists.empty(queries.length > 0, k, TRENDING if explain else None)
         if lists.personal.any():
             search = scorer.widen(replace(search, size=max(search.size, 2 * k)))

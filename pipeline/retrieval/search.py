@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from freshrec.pipeline.data.arrays import Array
+from freshrec.pipeline.retrieval.baskets import Baskets
 from freshrec.pipeline.retrieval.eligibility import Eligibility
 from freshrec.pipeline.retrieval.index import Index
 from freshrec.pipeline.signals.trend import Pool
@@ -26,8 +27,8 @@ class Search:
     """By item row, what to add to a log of the odds. The pool's priors have it already."""
     shortlist: Callable[[Array, Search], Array] | None = None
     """From histories [Q, m], the only items [Q, n] that each query may be given, with 0 for none."""
-    is_cart: bool = False
-    """Whether each history is a cart, whose items were chosen together."""
+    baskets: Baskets | None = None
+    """Given if each history is a cart, whose items were chosen together."""
 
     def boosted(self, pool: Pool) -> Pool:
         if self.boost is None:

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from freshrec.pipeline.data.arrays import Array, Ragged, rank_in_run, unique
+from freshrec.pipeline.data.arrays import Array, Ragged, distinct, rank_in_run, unique
 from freshrec.pipeline.data.catalogue import cached
 from freshrec.pipeline.data.schemas import VECTOR
 from freshrec.pipeline.data.tables import Tables
@@ -68,15 +68,24 @@ class Content:
         """By row, the start of the item's availability: negative if it has no date, and 0 if it is never on offer."""
         return self._offered.data[: len(self.items), 0]
 
-    def in_rarest_category(self, row: int) -> Array:
-        """By row, whether the item has the rarest of the categories that this one shares with any other."""
-        tags = self._fields["tags"].data[: len(self.items), : self._whole["content.widths"][1]]
-        own = [term for term in tags[row].tolist() if self.terms.names[term].startswith(terms.category_tag(""))]
-        common = COMMON * self._whole["content.counts"].max()
-        shared = [term for term in own if 1 < self._frequency.data[term] <= common]
+    def rarest_categories(self, items: Array) -> Array:
+        """The term of each item's rarest category, of those that it shares with some items but not all; 0 for none."""
+        tags, prefix = self._fields["tags"].data.take(items, 0), terms.category_tag("")
+        used, place = distinct(tags, len(self.terms))
+        frequency, is_category = self._frequency.data[used], [self.terms.names[one].startswith(prefix) for one in used]
+        usable = (
+            np.array(is_category, bool) & (frequency > 1) & (frequency <= COMMON * self._whole["content.counts"].max())
+        )
+        best = np.arange(len(items)), np.where(usable, frequency, np.inf)[place].argmin(1)
+        rarest: Array = tags[best] * usable[place[best]]
+        return rarest
+
+    def with_tag(self, term: int) -> Array:
+        """By row, whether the item has this tag. None has term 0."""
+        tags = self._fields["tags"].data[: len(self.items)]
         found = np.zeros(len(tags), bool)
-        if shared:
-            found[np.flatnonzero(tags == min(shared, key=self._frequency.data.__getitem__)) // tags.shape[1]] = True
+        if term:
+            found[np.flatnonzero(tags == term) // tags.shape[1]] = True
         return found
 
     def offered_until(self, items: Array) -> Array:

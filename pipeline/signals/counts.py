@@ -8,9 +8,8 @@ from freshrec.pipeline.data.timelines import Timelines, text_codes
 from freshrec.pipeline.progress import track
 from freshrec.pipeline.settings.learning import SignalSettings
 from freshrec.pipeline.signals.audience import Audiences
-from freshrec.pipeline.signals.baskets import basket_pairs
 from freshrec.pipeline.signals.content import Content
-from freshrec.pipeline.signals.covisits import Covisits, nearby_pairs
+from freshrec.pipeline.signals.covisits import Covisits
 from freshrec.pipeline.signals.funnel import Funnel
 from freshrec.pipeline.signals.repeats import Repeats
 from freshrec.pipeline.signals.trend import Trend
@@ -25,8 +24,7 @@ class Signals:
     def __init__(self, tables: Tables, settings: SignalSettings) -> None:
         self.tables, self.settings = tables, settings
         self.trend = Trend(tables, settings.trend_half_life)
-        self.covisits = Covisits(tables, "covisits", settings.neighbours, nearby_pairs)
-        self.baskets = Covisits(tables, "baskets", settings.neighbours, basket_pairs)
+        self.covisits = Covisits(tables, settings.neighbours)
         self.repeats = Repeats(tables, "repeats")
         self.funnel = Funnel(tables)
         self.audiences = Audiences(tables)
@@ -75,7 +73,6 @@ class Signals:
             weights = self._trend_weights(timelines, part)
             self.trend.fold(items, timelines.time[part], weights, until if start == starts[-1] else None)
             self.covisits.fold(timelines, part, self.trend.clock, half_life)
-            self.baskets.fold(timelines, timelines.of_types(part, valued), self.trend.clock, half_life)
             self.audiences.fold(timelines, part, self.trend.clock, valued)
             if valued is not None:
                 self.funnel.fold(timelines, part, valued)
@@ -84,7 +81,6 @@ class Signals:
     def drop(self, items: Array) -> None:
         """Take items whose rows were just freed out of the other items' co-visits, and out of the pool."""
         self.covisits.drop(items)
-        self.baskets.drop(items)
         self.trend.drop(items)
 
     def correct(self, before: Timelines, after: Timelines) -> None:
@@ -96,13 +92,10 @@ class Signals:
         changes = self._trend_weights(after, positions) - self._trend_weights(before, positions)
         clock, valued, half_life = self.trend.clock, self.valued, self.settings.covisit_half_life
         self.covisits.correct(before, after, positions, clock, half_life)
-        self.baskets.correct(before, after, after.of_types(positions, valued), clock, half_life)
         self.audiences.fold(before, positions, clock, valued, -1)
         self.audiences.fold(after, positions, clock, valued)
         positions, changes = positions[changes.any(1)], changes[changes.any(1)]
-        gone = self.trend.correct(after.item[positions], after.time[positions], changes)
-        self.covisits.drop(gone)
-        self.baskets.drop(gone)
+        self.covisits.drop(self.trend.correct(after.item[positions], after.time[positions], changes))
 
     def _trend_weights(self, timelines: Timelines, positions: Array) -> Array:
         # An event in a flood weighs next to nothing, but still makes its item known.

@@ -1,7 +1,5 @@
 """Co-visitation: decayed counts of items within five events of each other, pruned for each item."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from freshrec.pipeline.data.arrays import Array, Ragged, descending
@@ -12,27 +10,24 @@ REACH = 5
 _PAIR = np.dtype([("item", "<i4"), ("counts", "<f4", (2,))])
 _PAIRS_AT_ONCE = 16_384
 
-type Pairs = Callable[[Timelines, Array, int, int], tuple[Array, Array, Array, Array]]
-"""From the positions of events, the clock and a half-life, to items a and b and their two counts."""
-
 
 class Covisits:
-    """For item a and each kept neighbour b, two counts. By `nearby_pairs` they are b near a, and b after a."""
+    """For item a and each kept neighbour b, two counts: b near a, and b after a."""
 
-    def __init__(self, tables: Tables, name: str, width: int, pairs: Pairs) -> None:
-        self.neighbours = tables.rows(f"{name}.neighbours", (width,), np.int32)
-        self.counts = tables.rows(f"{name}.counts", (2, width), np.float32)
-        self.mass = tables.rows(f"{name}.mass", (), np.float32)  # The sum of "near", with what was pruned.
-        self._stamps = tables.rows(f"{name}.stamps", (), np.int64)
-        self._width, self._pairs = width, pairs
+    def __init__(self, tables: Tables, width: int) -> None:
+        self.neighbours = tables.rows("covisits.neighbours", (width,), np.int32)
+        self.counts = tables.rows("covisits.counts", (2, width), np.float32)
+        self.mass = tables.rows("covisits.mass", (), np.float32)  # The sum of "near", with what was pruned.
+        self._stamps = tables.rows("covisits.stamps", (), np.int64)
+        self._width = width
 
     def fold(self, timelines: Timelines, positions: Array, clock: int, half_life: int) -> None:
-        self._add(*self._pairs(timelines, positions, clock, half_life), clock, half_life)
+        self._add(*_pairs(timelines, positions, clock, half_life), clock, half_life)
 
     def correct(self, before: Timelines, after: Timelines, positions: Array, clock: int, half_life: int) -> None:
         """Count these events as `after` has them, where they were counted as `before` has them."""
         (*_, old_near, old_after), (a, b, near, follows) = (
-            self._pairs(one, positions, clock, half_life) for one in (before, after)
+            _pairs(one, positions, clock, half_life) for one in (before, after)
         )
         self._add(a, b, near - old_near, follows - old_after, clock, half_life)
 
@@ -78,9 +73,7 @@ class Covisits:
         self.counts.write(rows, self.counts.data[rows] * ~gone[rows, None])
 
 
-def nearby_pairs(
-    timelines: Timelines, positions: Array, clock: int, half_life: int
-) -> tuple[Array, Array, Array, Array]:
+def _pairs(timelines: Timelines, positions: Array, clock: int, half_life: int) -> tuple[Array, Array, Array, Array]:
     """Items a and b, and the two counts, for each of these events with each of the few before it, both ways round."""
     lag = np.arange(1, REACH + 1)
     later, earlier = np.broadcast_arrays(positions[:, None], positions[:, None] - lag)

@@ -25,7 +25,7 @@ from freshrec.pipeline.versions.weights import Weights
 
 _VALIDATION_PERIODS = 4
 _VALIDATION_EVENTS = 8000
-_MANY_CARTS = 1000
+_MANY_CARTS = 600
 
 
 class Learner:
@@ -51,7 +51,7 @@ class Learner:
         """Score the events at these positions, and count them in the signals."""
         with self._timed("scoring"):
             window = Window(self.timelines, fresh, start, end)
-            self._score_carts(fresh[self.timelines.time[fresh] >= start])
+            self._score_carts(fresh[self.timelines.time[fresh] >= start], start)
             return score_window(self._ranker, window, self._settings.queries, self.held_out)
 
     def update(self, scores: WindowScores) -> None:
@@ -83,13 +83,13 @@ class Learner:
             outcomes += scores.outcomes
         self._fit_blend(outcomes)
 
-    def _score_carts(self, fresh: Array) -> None:
+    def _score_carts(self, fresh: Array, start: int) -> None:
         """The blend for carts learns from many baskets at first, and then from a few."""
         young = self._weights.cart_blend.queries < _MANY_CARTS
-        limit = max(1, self._settings.queries // (2 if young else 10))
+        limit = max(1, self._settings.queries // (3 if young else 20))
         carts = Carts.of(self.timelines, self.timelines.of_types(fresh, self._ranker.signals.valued), 2, limit)
         if len(carts.users):
-            self._cart_outcomes += rank_carts(self._ranker, carts.given, self.timelines, carts.targets)[1]
+            self._cart_outcomes += rank_carts(self._ranker, carts.given, self.timelines, start, carts.targets)[1]
 
     def _train_on(self, window: Window) -> None:
         with self._timed("training"):

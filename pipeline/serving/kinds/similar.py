@@ -33,7 +33,9 @@ class Similar(RelatedKind):
         seeds = signals.items.find(list(dict.fromkeys(request.items))[-_MOST_SEEDS:])
         if not len(seeds := seeds[seeds > 0]):
             raise NotFoundError(f"Item {request.items[0]!r} has no event yet, and no content that this version uses.")
-        kin = np.array([signals.content.in_rarest_category(seed) for seed in seeds.tolist()])  # [seeds, items]
+        kin = np.array(
+            [signals.content.with_tag(one) for one in signals.content.rarest_categories(seeds).tolist()]
+        )  # [seeds, items]
         vectors = None if model is None else model.tensor(model.items.vectors.data[None, seeds])
         blocked, members = eligibility.blocked(queries.recent(KEPT_ITEMS)), np.flatnonzero(kin.any(0))
         members = signals.trend.best(members[eligibility.for_anyone(members)], _MOST_KIN).items
