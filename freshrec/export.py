@@ -17,7 +17,6 @@ from freshrec.pipeline.progress import track
 from freshrec.pipeline.serving.interests import births, encode_interests
 from freshrec.pipeline.serving.request import Request
 from freshrec.pipeline.serving.view import View
-from freshrec.pipeline.store.memories import list_users
 
 _USERS_AT_ONCE = 2048
 _ITEMS_AT_ONCE = 100_000
@@ -111,8 +110,7 @@ _KINDS: dict[str, Callable[[Connection, View, Request], Parts]] = {
 
 
 def _everyone(conn: Connection, view: View) -> Iterator[Timelines]:
-    users = sorted({*(list_users(conn, view.version) if view.version else ()), *view.newest.users})
-    if not users:
+    if not (users := view.users(conn)):
         raise FreshrecError("There is no user to export. Ingest some events first.")
     for start in track(range(0, len(users), _USERS_AT_ONCE), "Exporting"):
         yield view.timelines(conn, users[start : start + _USERS_AT_ONCE])

@@ -194,7 +194,13 @@ class Freshrec:
         with self.store.write() as conn:
             operations.release(conn)
 
+    def merge(self, visitor: object, user: object) -> int:
+        """A visitor has logged in: give the user their events that are stamped before now, and count those."""
+        with self.store.write() as conn:
+            return operations.merge(conn, as_id(visitor), as_id(user))
+
     def forget(self, user: object) -> int:
+        """Erase a user, with the events that merges gave them, and count the events."""
         with self.store.write() as conn:
             return operations.forget(conn, as_id(user))
 

@@ -95,6 +95,17 @@ def produce(
 
 
 @command(PANEL)
+def merge(settings: Settings, visitor: str, user: str, as_json: Json = False) -> None:
+    """Give a user the events that they had as a visitor, before they logged in."""
+    with freshrec.Freshrec(settings) as rec:
+        moved = rec.merge(visitor, user)
+    if as_json:
+        show_json({"events": moved})
+    else:
+        show(f"Moved {moved:,} events from {visitor} to {user}.")
+
+
+@command(PANEL)
 def history(
     settings: Settings,
     user: str,

@@ -150,7 +150,7 @@ def exclude(
 
 @command(PANEL)
 def forget(settings: Settings, user: str, as_json: Json = False) -> None:
-    """Erase a user from the events, the rejects and every kept version."""
+    """Erase a user, and the visitors merged into them, from the events, the rejects and every kept version."""
     with freshrec.Freshrec(settings) as rec:
         removed = rec.forget(user)
     if as_json:

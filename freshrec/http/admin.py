@@ -45,5 +45,5 @@ def add_routes(app: FastAPI, store: Store, engine: Engine) -> None:
 
     @app.post("/admin/forget", tags=["Operate"])
     async def forget(wanted: Erasure) -> Response:
-        """Erase a user from the events, the rejects and every kept version."""
+        """Erase a user, and the visitors merged into them, from the events, the rejects and every kept version."""
         return await done(events=await write(lambda conn: operations.forget(conn, wanted.user_id)))

@@ -40,6 +40,7 @@ EXAMPLES = frozendict(
         "/interests/{user_id}": Example("/interests/u1", {"user_id": "u1", "interests": [_INTEREST]}),
         "/events": Example("/events", {"accepted": 1, "duplicates": 0, "rejected": 0, "rejects": []}, [_EVENT]),
         "/items": Example("/items", {"accepted": 1, "changed": 1, "rejected": 0, **_KEPT, "rejects": []}, [_ITEM]),
+        "/merge": Example("/merge", {"events": 3}, {"visitor_id": "session:81", "user_id": "u1"}),
         "/healthz": Example("/healthz", {"alive": True}),
         "/readyz": Example("/readyz", {"ready": True}),
         "/metrics": Example("/metrics", 'freshrec_healthy{check="learning"} 1.0'),

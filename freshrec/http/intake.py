@@ -1,4 +1,4 @@
-"""The routes that take events and items, through the same parser and ingest as every other source."""
+"""The routes that take events, items and logins, through the same parser and ingest as every other source."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -7,18 +7,22 @@ from typing import Any
 import msgspec
 import polars as pl
 from fastapi import FastAPI, Request, Response
+from pydantic import BaseModel, Field
 
 from freshrec.http.engine import Engine
 from freshrec.http.examples import EXAMPLES
 from freshrec.http.replies import from_store, reply
+from freshrec.http.shapes import Id
 from freshrec.inputs import item_table
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.ingestion.ingest import ingest
 from freshrec.pipeline.ingestion.loading import load_items, stored_columns
 from freshrec.pipeline.ingestion.parser import parse_records
 from freshrec.pipeline.ingestion.parser.records import HAS_NAN, MAX_NESTING, has_nan, is_too_deep
+from freshrec.pipeline.serving.request import Options
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.store.database import Store
+from freshrec.pipeline.training import operations
 
 MAX_RECORDS = 10_000
 _REASONS_SHOWN = 20
@@ -50,6 +54,13 @@ type Stored = tuple[dict[str, Any], pl.DataFrame]
 """The summary, and the rejects."""
 
 
+class Login(BaseModel):
+    model_config = Options.model_config
+
+    visitor_id: Id = Field(description="The id that their events had so far, such as session:81.")
+    user_id: Id = Field(description="Who they turned out to be.")
+
+
 def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine) -> None:
     item_settings = settings.replace(columns={}, row_filter=None)  # Those two describe events.
 
@@ -61,6 +72,10 @@ def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine) -
         records, stored = _records(body), stored_columns(store)
         table = item_table(records, lambda n: f"POST /items, record {n + 1}", item_settings, stored)
         return asdict(load_items(store, [table])), table.rejects
+
+    def store_merge(login: Login) -> int:
+        with store.write() as conn:
+            return operations.merge(conn, login.visitor_id, login.user_id)
 
     async def report(summary: dict[str, Any], rejects: pl.DataFrame) -> Response:
         if summary["accepted"]:
@@ -83,6 +98,13 @@ def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine) -
         """
         body = await request.body()
         return await report(*await from_store(lambda: store_items(body)))
+
+    @app.post("/merge", tags=["Send"])
+    async def post_merge(login: Login) -> Response:
+        """A visitor has logged in: give the user their events that are stamped before now. It is safe to repeat."""
+        moved = await from_store(lambda: store_merge(login))
+        await engine.catch_up()
+        return reply({"events": moved})
 
 
 def _records(body: bytes) -> list[bytes]:

@@ -1,7 +1,7 @@
 """Give every stored format a version, put each event's type into the timelines, and name the blend's features.
 
-Also add what tells how services and senders are doing, when an exclusion was in force, and items' attributes
-and vectors.
+Also add what tells how services and senders are doing, when an exclusion was in force, items' attributes
+and vectors, what a catalogue needs to be replaced or read from Kafka, and merges of visitors into users.
 """
 
 import sqlalchemy as sa
@@ -11,6 +11,8 @@ from freshrec.migrations.format1 import checkpoints, records, timelines
 
 revision = "0002"
 down_revision = "0001"
+
+_Id = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
 def upgrade() -> None:
@@ -36,6 +38,8 @@ def upgrade() -> None:
         sa.Column("settings", sa.JSON(), nullable=False),
     )
     _add_attributes()
+    _add_catalogue_changes()
+    _add_merges()
     _drop_holdouts()
     timelines.convert(checkpoints.convert(op.get_bind()))
     records.convert(op.get_bind())
@@ -46,14 +50,31 @@ def _add_attributes() -> None:
     op.add_column("items", sa.Column("vector", sa.LargeBinary()))
     has_vector = sa.text("vector IS NOT NULL")
     op.create_index("items_with_vectors", "items", ["item_id"], sqlite_where=has_vector, postgresql_where=has_vector)
-    by_bytes = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
     op.create_table(
         "attributes",
-        sa.Column("key", by_bytes, primary_key=True),
-        sa.Column("name", by_bytes, nullable=False),
+        sa.Column("key", _Id, primary_key=True),
+        sa.Column("name", _Id, nullable=False),
         sa.Column("counts", sa.JSON(), nullable=False),
         sa.Column("retyped", sa.BigInteger(), nullable=False),
     )
+
+
+def _add_catalogue_changes() -> None:
+    op.add_column("items", sa.Column("dropped", sa.Boolean()))
+    for table, name in (("ledger", "whole_catalogue"), ("senders", "of_items")):
+        op.add_column(table, sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.false()))
+
+
+def _add_merges() -> None:
+    op.add_column("ledger", sa.Column("merged_until", sa.BigInteger(), nullable=False, server_default="0"))
+    op.create_table(
+        "merges",
+        sa.Column("until", sa.BigInteger(), primary_key=True, autoincrement=False),
+        sa.Column("visitor_id", _Id, nullable=False),
+        sa.Column("user_id", _Id, nullable=False),
+    )
+    op.create_index("merges_by_visitor", "merges", ["visitor_id"])
+    op.create_index("merges_by_user", "merges", ["user_id"])
 
 
 def _drop_holdouts() -> None:

@@ -1,6 +1,6 @@
-"""Users' timelines up to their newest event: what a version stored, with the events that came after it."""
+"""Users' timelines up to their newest event: what a version stored, with the events and merges since."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,14 +20,22 @@ class NewestTimelines:
     def __init__(self, reader: TimelineReader) -> None:
         self._reader = reader
         self._newer: dict[str, bytes] = {}
+        self._rewritten: dict[str, UserRow] = {}
 
     @property
     def users(self) -> list[str]:
         """Those who have events that the version does not cover."""
-        return list(self._newer)
+        return self.with_events(())
+
+    def with_events(self, stored: Iterable[str]) -> list[str]:
+        """Given the users who have events in the version, those who have any now, sorted."""
+        rewritten = (user for user, row in self._rewritten.items() if row.timeline)
+        return sorted({*(set(stored) - self._rewritten.keys()), *rewritten, *self._newer})
 
     def of(self, stored: Mapping[str, UserRow], users: Sequence[str]) -> Timelines:
         """Of these distinct users. A user who is missing from `stored` gets only their newer events."""
+        if rewritten := {user: self._rewritten[user] for user in users if user in self._rewritten}:
+            stored = {**stored, **rewritten}
         timelines = self._reader.decode(stored, users)
         newer = Ragged.from_blobs([self._newer.get(user, b"") for user in users], EVENT)
         return timelines.merged(newer.owners, newer.values)[0] if len(newer.values) else timelines
@@ -40,6 +48,13 @@ class NewestTimelines:
         for user, blob in zip(users, added.to_blobs(), strict=True):
             self._newer[user] = self._newer.get(user, b"") + blob
         return timelines, fresh
+
+    def rewrite(self, timelines: Timelines) -> None:
+        """Keep these whole timelines in place of their users' stored rows, so that cached rows need not be dropped."""
+        number = self._reader.version.number if self._reader.version else 0
+        for user, *blobs in zip(timelines.users, timelines.events.to_blobs(), timelines.memories.to_blobs(), strict=True):
+            self._rewritten[user] = UserRow(number, *blobs)
+            self._newer.pop(user, None)
 
     def of_visitor(self, items: Sequence[str], signals: Signals) -> Timelines:
         """The timeline of someone unknown who has just seen these items in one session, oldest first."""

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from freshrec.pipeline.data.arrays import unique
 from freshrec.pipeline.data.catalogue import Catalogue
+from freshrec.pipeline.data.merges import Merges
 from freshrec.pipeline.data.tables import Piece
 from freshrec.pipeline.data.timelines import LEAST_EVENTS, Timelines
 from freshrec.pipeline.errors import DamagedVersionError, NotEnoughDataError
@@ -29,11 +30,13 @@ from freshrec.pipeline.signals.content import UNUSED
 from freshrec.pipeline.store.catalogue import read_items
 from freshrec.pipeline.store.events import read_batches
 from freshrec.pipeline.store.ledger import Ledger, read_ledger
-from freshrec.pipeline.store.memories import Exclusion, UserRow, read_exclusions, read_memories
+from freshrec.pipeline.store.memories import Exclusion, UserRow, list_users, read_exclusions, read_memories
+from freshrec.pipeline.store.merges import merged_until, merges_between, with_owners
 from freshrec.pipeline.store.senders import read_senders
 from freshrec.pipeline.store.versions import Live, Version, read_live, read_version
 from freshrec.pipeline.versions.exclusions import apply_exclusions, exclusions_changed
 from freshrec.pipeline.versions.loaded import LoadedVersion
+from freshrec.pipeline.versions.merges import apply_merges
 from freshrec.pipeline.versions.recipes import check_names, settle_recipe
 
 # Answers wait for a change of up to this size. A larger one is made in slices, or on a second copy of the version.
@@ -62,6 +65,15 @@ class _Served:
             self.loaded.signals.repeats.observe(timelines, fresh)
         self.loaded.signals.fold(timelines, fresh)
         self.filters.touch(unique(timelines.item[fresh]))
+
+    def merge(self, merges: Merges, stored: Mapping[str, UserRow]) -> None:
+        """Call this before folding events whose users these merges have decided."""
+        if not merges:
+            return
+        timelines = apply_merges(merges, self.newest.of(stored, merges.ids), self.exclusions, self.loaded.signals)
+        self.newest.rewrite(timelines)
+        if self.exclusions:
+            self.filters.touch(unique(timelines.item))
 
     def describe(self, items: pl.DataFrame, revision: int) -> None:
         """Take changed catalogue items into the signals' content."""
@@ -113,6 +125,10 @@ class View:
         """These distinct users up to their newest event."""
         return self.newest.of(read_memories(conn, self.version, users), users)
 
+    def users(self, conn: Connection) -> list[str]:
+        """All who have an event, sorted."""
+        return self.newest.with_events(list_users(conn, self.version) if self.version else ())
+
     def recommend(self, request: Request, timelines: Timelines) -> list[Recommendation]:
         if request.exclude_seen is None and self._settings.exclude_seen is not None:
             request = request.model_copy(update={"exclude_seen": self._settings.exclude_seen})
@@ -132,7 +148,7 @@ class View:
         return describe_interests(self.model, self.ranker.signals, self.catalogue, search, timelines)
 
     def sync(self, conn: Connection) -> None:
-        """Catch up with the store's catalogue, live version and events."""
+        """Catch up with the store's catalogue, live version, merges and events."""
         live, ledger = read_live(conn), read_ledger(conn)
         changed = self._sync_catalogue(conn, ledger)
         if not live.version and ledger.events < LEAST_EVENTS and self._current is None:
@@ -152,15 +168,19 @@ class View:
         self._synced = live, ledger
 
     def _follow(self, conn: Connection, before: Ledger, now: Ledger, changed: pl.DataFrame | None) -> bool:
-        """Take in the changed items and the new events. False if they do not lead here, as after a restored backup."""
-        if changed is None:
+        """Take in changed items, new merges and events. False if they do not lead here, as after a restored backup."""
+        if changed is None or now.merged_until < before.merged_until:
             return False
         for part in changed.iter_slices(_EVENTS_IN_PLACE):
             with self.lock:
                 self._served.describe(part, now.revision)
+        if merges := merges_between(conn, before.merged_until, now.merged_until):
+            stored = read_memories(conn, self.version, merges.ids)
+            with self.lock:
+                self._served.merge(merges, stored)
         if (now.batch, now.events) == (before.batch, before.events):
             return True
-        events = read_batches(conn, before.batch)
+        events = with_owners(conn, read_batches(conn, before.batch), now.merged_until)
         if before.events + len(events) != now.events or now.batch < before.batch:
             return False
         self._streaming = self._streaming or bool(read_senders(conn))
@@ -207,13 +227,15 @@ class View:
         return changed if follows else None
 
     def _start_from(self, conn: Connection, version: Version | None) -> None:
-        events, settings = events_after_version(conn, version), self._settings
-        few = len(events) <= 4 * _EVENTS_IN_PLACE
+        last_merge, settings = merged_until(conn), self._settings
+        events = with_owners(conn, events_after_version(conn, version), last_merge)
+        merges = merges_between(conn, version.merged_until if version else last_merge, last_merge)
+        few = len(events) + len(merges.in_order) <= 4 * _EVENTS_IN_PLACE
         if version and few and self._can_move_to(version) and not exclusions_changed(conn, version):
             pieces = self._served.loaded.read_deltas(conn, version)
             items = self._items_after(conn, self._served.loaded.revision_after(pieces))
             if len(items) <= 4 * _EVENTS_IN_PLACE:
-                self._move(conn, version, pieces, items, events)
+                self._move(conn, version, pieces, items, merges, events)
                 return
         if version:
             loaded = LoadedVersion.load(conn, version, settings)
@@ -222,6 +244,8 @@ class View:
             loaded = LoadedVersion(settle_recipe(conn, settings), settings)
         served = _Served(loaded, self.catalogue, read_exclusions(conn))
         served.describe(self._items_after(conn, loaded.signals.content.revision), self.catalogue.revision)
+        if merges:
+            served.merge(merges, read_memories(conn, version, merges.ids))
         for part in _slices(events, _EVENTS_ON_A_COPY):
             served.fold(part, _stored(conn, version, part))
         with self.lock:
@@ -241,11 +265,11 @@ class View:
         return read_items(conn, revision) if revision else self.catalogue.items
 
     def _move(
-        self, conn: Connection, version: Version, pieces: list[Piece], items: pl.DataFrame, events: pl.DataFrame
+        self, conn: Connection, version: Version, pieces: list[Piece], items: pl.DataFrame, merges: Merges, events: pl.DataFrame
     ) -> None:
-        """Turn the version in use into this one, with the items and events that came after it, in one step."""
+        """Turn the version in use into this one, with the items, merges and events that came after it, in one step."""
         served, loaded = self._served, self._served.loaded
-        stored, exclusions = _stored(conn, version, events), read_exclusions(conn)
+        stored, exclusions = _stored(conn, version, events, merges.ids), read_exclusions(conn)
         with self.lock:
             self._sound = False
             renamed = loaded.move_to(version, pieces)
@@ -253,6 +277,7 @@ class View:
             served.filters.drop_domain_masks()
             served.filters.touch(np.array(renamed, np.int64))
             served.describe(items, self.catalogue.revision)
+            served.merge(merges, stored)
             served.fold(events, stored)
             self._sound, self.generation = True, self.generation + 1
 
@@ -261,5 +286,5 @@ def _slices(events: pl.DataFrame, size: int) -> list[pl.DataFrame]:
     return [events] if len(events) <= size else list(events.sort("timestamp").iter_slices(size))
 
 
-def _stored(conn: Connection, version: Version | None, events: pl.DataFrame) -> dict[str, UserRow]:
-    return read_memories(conn, version, events["user_id"].unique().to_list())
+def _stored(conn: Connection, version: Version | None, events: pl.DataFrame, also: Sequence[str] = ()) -> dict[str, UserRow]:
+    return read_memories(conn, version, [*events["user_id"].unique().to_list(), *also])

@@ -10,6 +10,7 @@ lazy import polars as pl
 from freshrec.pipeline.settings.units import SECOND
 from freshrec.pipeline.store.dialects import among, bulk_insert, insert_new, read_frame
 from freshrec.pipeline.store.ledger import Ledger, lock_ledger, read_ledger, update_ledger
+from freshrec.pipeline.store.merges import merges_around
 from freshrec.pipeline.store.schema import events
 from freshrec.pipeline.store.tasks import Cutoff
 lazy from freshrec.pipeline.data.schemas import EVENT_SCHEMA
@@ -75,14 +76,38 @@ def count_events(conn: Connection) -> int:
 
 
 def user_events(conn: Connection, user_id: str, limit: int | None = None, skip: int = 0) -> pl.DataFrame:
-    """A user's newest events after the `skip` newest, oldest first."""
+    """A user's newest events after the `skip` newest, oldest first, as merges have left them."""
+    if (merged := _merged_events(conn, user_id)) is not None:
+        newest = merged.sort(IDENTITY, descending=True).slice(skip, limit)
+        return newest.reverse()
     newest_first = [events.c[name].desc() for name in IDENTITY]
     query = _select().where(events.c.user_id == user_id.replace("\0", "\ufffd"))
     return _frame(conn, query.order_by(*newest_first).limit(limit).offset(skip or None)).reverse()
 
 
-def count_user_events(conn: Connection, user_id: str) -> int:
-    return conn.execute(select(func.count()).where(among(conn, events.c.user_id, [user_id]))).scalar_one()
+def count_user_events(conn: Connection, user_id: str, before: int | None = None) -> int:
+    if (merged := _merged_events(conn, user_id)) is not None:
+        return len(merged if before is None else merged.filter(pl.col("timestamp") < before))
+    return conn.execute(select(func.count()).where(sent_by(conn, user_id, None, before))).scalar_one()
+
+
+def _merged_events(conn: Connection, user_id: str) -> pl.DataFrame | None:
+    """All that a user has now; None if they have no part in any merge."""
+    if not (merges := merges_around(conn, user_id)):
+        return None
+    ids = {user_id, *(merge.visitor for merge in merges.leading_to({user_id}))}
+    return merges.reassign(_frame(conn, _select().where(among(conn, events.c.user_id, ids)))).filter(user_id=user_id)
+
+
+def sent_by(conn: Connection, user_id: str, start: int | None = None, end: int | None = None) -> ColumnElement[bool]:
+    """The events that came with this id, from `start` until before `end`."""
+    own = among(conn, events.c.user_id, [user_id])
+    own = own if start is None else own & (_time >= start)
+    return own if end is None else own & (_time < end)
+
+
+def user_times(conn: Connection, user_id: str, start: int | None = None, end: int | None = None) -> list[int]:
+    return list(conn.scalars(select(_time).where(sent_by(conn, user_id, start, end))))
 
 
 def users_events(
@@ -95,7 +120,7 @@ def users_events(
 
 
 def users_between(conn: Connection, start: int | None, end: int) -> list[str]:
-    """The users with an event from `start` until before `end`."""
+    """The ids that came with an event from `start` until before `end`."""
     query = select(events.c.user_id).distinct().where(_time < end)
     return list(conn.scalars(query if start is None else query.where(_time >= start)))
 

@@ -1,4 +1,4 @@
-"""The one row of counters, whose lock puts all changes to events, tasks and the catalogue in one order."""
+"""The one row of counters, whose lock puts all changes to events, merges, tasks and the catalogue in one order."""
 
 from dataclasses import dataclass
 
@@ -28,6 +28,10 @@ class Ledger:
     """The last batch of the last file that was fully loaded."""
     revision_stamps: bytes | None
     """Random bytes for each of the last revisions, which tell a restored backup's revisions from those it replaced."""
+    merged_until: int
+    """The time of the last merge, or 0."""
+    whole_catalogue: bool
+    """Whether the catalogue has been replaced, so that only its items are served."""
 
     def stamp(self, revision: int) -> bytes:
         """A recent revision's stamp; empty for any other."""

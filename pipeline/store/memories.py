@@ -56,7 +56,9 @@ def read_memories(conn: Connection, version: Version | None, users: Iterable[str
 
 
 def list_users(conn: Connection, version: Version) -> list[str]:
-    return list(conn.scalars(select(memories.c.user_id).where(_seen_by(version))))
+    """Those who have an event. A visitor who was merged has a row with none."""
+    has_events = func.length(memories.c.timeline) > 0
+    return list(conn.scalars(select(memories.c.user_id).where(_seen_by(version), has_events)))
 
 
 def recent_users(conn: Connection, count: int) -> list[str]:
@@ -115,6 +117,20 @@ def delete_idle(conn: Connection, before: int) -> None:
 def delete_user(conn: Connection, user_id: str) -> None:
     for table in (memories, exemplars, exclusions):
         conn.execute(delete(table).where(among(conn, table.c.user_id, [user_id])))
+
+
+def timelines_by_version(conn: Connection, user_id: str) -> dict[int, bytes]:
+    c = memories.c
+    rows = conn.execute(select(c.version, c.timeline, c.timeline_format).where(c.user_id == user_id)).all()
+    for timeline_format in {row[2] for row in rows}:
+        check_format("timeline", timeline_format)
+    return {version: timeline for version, timeline, _ in rows}
+
+
+def cut_timeline(conn: Connection, user_id: str, version: int, timeline: bytes, last_seen: int) -> None:
+    """For erasure alone: keep only part of a stored timeline, and drop the memory that was made from all of it."""
+    row = (memories.c.user_id == user_id) & (memories.c.version == version)
+    conn.execute(update(memories).where(row).values(timeline=timeline, interests=b"", last_seen=last_seen))
 
 
 def read_exclusions(conn: Connection, fence: int | None = None) -> list[Exclusion]:

@@ -1,6 +1,6 @@
 """Every table. Times are whole microseconds since the Unix epoch."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, Table, Text, text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, Table, Text, false, text
 
 from freshrec.pipeline.store.version_tables import metadata as metadata
 
@@ -28,6 +28,8 @@ ledger = Table(
     Column("files_newest", BigInteger),
     Column("files_batch", BigInteger),
     Column("revision_stamps", LargeBinary),
+    Column("merged_until", BigInteger, nullable=False, server_default="0"),
+    Column("whole_catalogue", Boolean, nullable=False, server_default=false()),
 )
 
 events = Table(
@@ -62,7 +64,18 @@ erasures = Table(
     "erasures", metadata, Column("digest", _Id, primary_key=True), Column("until", BigInteger, nullable=False)
 )
 
-# A sender of live events: a Kafka partition, or posted events, whose topic is empty.
+# The events that a visitor had at the time `until`, and that are stamped before it, are the user's.
+merges = Table(
+    "merges",
+    metadata,
+    Column("until", BigInteger, primary_key=True, autoincrement=False),
+    Column("visitor_id", _Id, nullable=False),
+    Column("user_id", _Id, nullable=False),
+    Index("merges_by_visitor", "visitor_id"),
+    Index("merges_by_user", "user_id"),
+)
+
+# A Kafka partition of events or of catalogue changes, or the posted events, whose topic is empty.
 senders = Table(
     "senders",
     metadata,
@@ -78,6 +91,7 @@ senders = Table(
     Column("read_at", BigInteger),
     Column("level_at", BigInteger),
     Column("lead_time", BigInteger),
+    Column("of_items", Boolean, nullable=False, server_default=false()),
 )
 
 # A row for each consumer, scheduler and server, which it renews while it runs.
@@ -117,6 +131,7 @@ tasks = Table(
     Column("error", Text),
 )
 
+# A `dropped` item keeps an empty row, so that readers of later revisions learn that it has gone.
 items = Table(
     "items",
     metadata,
@@ -130,6 +145,7 @@ items = Table(
     Column("revision", BigInteger, nullable=False),
     Column("attributes", Text),
     Column("vector", LargeBinary),
+    Column("dropped", Boolean),
     Index("items_by_revision", "revision"),
     Index("items_with_vectors", "item_id", sqlite_where=_HAS_VECTOR, postgresql_where=_HAS_VECTOR),
 )

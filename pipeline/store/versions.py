@@ -54,6 +54,8 @@ class Version(msgspec.Struct, frozen=True):
     """Running figures of its line of versions, which the next refresh goes on from."""
     outdated: bool = False
     """Whether its timelines lack events that they should have, so that the next refresh must rebuild."""
+    merged_until: int = 0
+    """Its timelines follow the merges up to this time."""
     format: int = FORMATS["record"]
     settings_format: int = FORMATS["settings"]
 

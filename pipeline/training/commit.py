@@ -32,6 +32,7 @@ def commit(
         index.partition(job.settings, made.learner.rng)  # Replicas build the index anew from a snapshot anyway.
     checkpoint, chunks = checkpoints.pack(loaded.parts, number, ancestor.checkpoint if ancestor else None)
     active = unique(timelines.owner[made.fresh])
+    written = unique(np.concatenate([active, made.merged]))
     with store.write() as conn:
         now_live = number if verdict.accepted else job.live.version
         held = job.live.held and not verdict.accepted
@@ -57,9 +58,10 @@ def commit(
             left_out=[task.id for task in tasks_set_aside(conn) if task.id <= job.last.id],
             weights_from=verdict.weights_from,
             running=made.record.running,
+            merged_until=job.merged_until,
         )
         versions.add_version(conn, version, chunks)
-        for users in np.split(active, range(_USERS_AT_ONCE, len(active), _USERS_AT_ONCE)):
+        for users in np.split(written, range(_USERS_AT_ONCE, len(written), _USERS_AT_ONCE)):
             memories.add_memories(conn, memory_rows(timelines.take(users).without(freed), number, version.root))
         memories.add_exemplars(conn, exemplars.to_rows(made.learner.exemplars, timelines, number))
         if not verdict.accepted:

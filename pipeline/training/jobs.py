@@ -11,6 +11,7 @@ from freshrec.pipeline.settings.learning import LearningSettings, recorded_setti
 from freshrec.pipeline.settings.units import DAY, HOUR, SECOND, wall_clock
 from freshrec.pipeline.store.events import count_events, count_late
 from freshrec.pipeline.store.heartbeats import describe_error
+from freshrec.pipeline.store.merges import merged_until
 from freshrec.pipeline.store.tasks import Task, changed_tasks, read_tasks, record_failure, set_aside, tasks_after
 from freshrec.pipeline.store.versions import Live, Version, list_versions, live_version, read_live
 from freshrec.pipeline.versions.recipes import check_needs, must_rebuild, settle_recipe
@@ -36,6 +37,8 @@ class Job:
     """The last task that the new version will cover."""
     scores_live: bool
     """Whether the live version is scored on the tasks, and the candidate compared with it. Not so in a rebuild."""
+    merged_until: int
+    """The time of the last merge that the new version will follow."""
     backfilled: int = 0
     """The events from long before their time that have come since the last training from nothing."""
     judges_noise: bool = False
@@ -73,7 +76,7 @@ def next_job(conn: Connection, settings: LearningSettings, window: int, until: i
     if backfilled >= _BACKFILL_SHARE * count_events(conn) > 0 and not due[0].attempts:
         return rebuild_job(conn, settings, window, until)
     tasks, judges_noise = _spanning(uncovered, due), settings.gate and not _noise_has_lasted(uncovered, due[0])
-    return Job(settings, window, live, parent, tasks, due[-1], True, backfilled, judges_noise)
+    return Job(settings, window, live, parent, tasks, due[-1], True, merged_until(conn), backfilled, judges_noise)
 
 
 def settings_job(conn: Connection, settings: LearningSettings, window: int) -> Job | None:
@@ -82,7 +85,8 @@ def settings_job(conn: Connection, settings: LearningSettings, window: int) -> J
     if parent is None or settings.record() == recorded_settings(parent.settings).record():
         return None
     (last,) = read_tasks(conn, [parent.last_task])
-    return Job(settings, window, read_live(conn), parent, [], last, True, _count_backfilled(conn, parent, last))
+    backfilled = _count_backfilled(conn, parent, last)
+    return Job(settings, window, read_live(conn), parent, [], last, True, merged_until(conn), backfilled)
 
 
 def rebuild_job(conn: Connection, settings: LearningSettings, window: int, until: int | None = None) -> Job | None:
@@ -95,9 +99,8 @@ def rebuild_job(conn: Connection, settings: LearningSettings, window: int, until
     if not due and not parent:
         return None
     check_needs(conn, settings)
-    return Job(
-        settings, window, live, parent, _spanning(uncovered, due), due[-1] if due else recent[0], scores_live=False
-    )
+    tasks, last = _spanning(uncovered, due), due[-1] if due else recent[0]
+    return Job(settings, window, live, parent, tasks, last, scores_live=False, merged_until=merged_until(conn))
 
 
 def must_wait(conn: Connection) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 from sqlalchemy import Connection
 
 from freshrec.pipeline.data.arrays import Array
@@ -15,12 +16,14 @@ from freshrec.pipeline.signals.content import Content
 from freshrec.pipeline.store.catalogue import current_revision, read_items
 from freshrec.pipeline.store.events import newest_times
 from freshrec.pipeline.store.memories import read_exclusions, read_exemplars
+from freshrec.pipeline.store.merges import merges_between, with_owners
 from freshrec.pipeline.store.tasks import tasks_after
 from freshrec.pipeline.training.exemplars import locate
 from freshrec.pipeline.training.jobs import Job
 from freshrec.pipeline.training.learning import Learner
 from freshrec.pipeline.versions.exclusions import apply_exclusions
 from freshrec.pipeline.versions.loaded import LoadedVersion
+from freshrec.pipeline.versions.merges import apply_merges
 from freshrec.pipeline.versions.pruned import with_pruned_events
 
 
@@ -33,6 +36,8 @@ class NextVersion:
     fresh: Array
     """The positions of the new events in the learner's timelines."""
     record: TrackRecord
+    merged: Array
+    """The users whose stored timelines a merge has changed, as rows of the learner's timelines."""
 
     def span(self, job: Job) -> tuple[int, int]:
         """The event time that the job's events fill.
@@ -45,29 +50,35 @@ class NextVersion:
 
 
 def from_live(conn: Connection, job: Job, live: LoadedVersion, rng: np.random.Generator) -> NextVersion:
-    """The live version, with the timelines of the job's users and of its exemplars."""
+    """The live version, with the timelines of the job's users, of its exemplars and of those who were merged."""
     assert live.version is not None
     live.weights.add_new_parts()
     live.use(job.settings)
     apply_exclusions(conn, live.version, live.users, live.signals)
     pointers = read_exemplars(conn, live.version.number)
-    timelines, fresh = live.users.with_events(conn, events_of_tasks(conn, job.tasks), pointers["user_id"].to_list())
-    timelines = timelines.excluding(read_exclusions(conn))
+    exclusions, merges = read_exclusions(conn), merges_between(conn, live.version.merged_until, job.merged_until)
+    events = with_owners(conn, events_of_tasks(conn, job.tasks), job.merged_until)
+    users, owners, records = live.users.encode(events, [*pointers["user_id"], *merges.ids])
+    stored = live.users.read(conn, users)
+    moved = apply_merges(merges, stored, exclusions, live.signals)
+    merged = np.flatnonzero(pl.Series(users, dtype=pl.String).is_in(merges.ids).to_numpy())
+    merged = merged[(stored.events.lengths + moved.events.lengths)[merged] > 0]
+    timelines, fresh = moved.merged(owners, records)
+    timelines = timelines.excluding(exclusions)
     _follow_catalogue(conn, live.signals.content)
     learner = Learner(live.weights, live.ranker, timelines, locate(pointers, timelines), job.settings, rng)
     running = live.version.running | {"backfilled": [float(job.backfilled)]}
     if job.tasks and not job.judges_noise:
         running.pop("pattern", None)  # Noise that has lasted is the usual traffic from now on.
-    return NextVersion(live, learner, fresh, TrackRecord(running))
+    return NextVersion(live, learner, fresh, TrackRecord(running), merged)
 
 
 def from_nothing(conn: Connection, job: Job, hardware: DeviceSettings, rng: np.random.Generator) -> NextVersion:
     """An untrained version, with every event up to the job's last task."""
     loaded = LoadedVersion(job.settings, hardware)
-    events = loaded.users.weighed(
-        events_of_tasks(conn, [task for task in tasks_after(conn, 0) if task.id <= job.last.id])
-    )
-    users, owners, records = loaded.users.encode_weighed(with_pruned_events(conn, events, job.parent))
+    tasks = [task for task in tasks_after(conn, 0) if task.id <= job.last.id]
+    events = with_owners(conn, loaded.users.weighed(events_of_tasks(conn, tasks)), job.merged_until)
+    users, owners, records = loaded.users.encode_weighed(with_pruned_events(conn, events, job.parent, job.merged_until))
     del events
     timelines, fresh = loaded.users.decode({}, users).merged(owners, records)
     timelines = timelines.excluding(read_exclusions(conn))
@@ -78,7 +89,7 @@ def from_nothing(conn: Connection, job: Job, hardware: DeviceSettings, rng: np.r
         )
     _follow_catalogue(conn, loaded.signals.content)
     learner = Learner(loaded.weights, loaded.ranker, timelines, fresh[:0], job.settings, rng)
-    return NextVersion(loaded, learner, fresh, TrackRecord({}))
+    return NextVersion(loaded, learner, fresh, TrackRecord({}), merged=fresh[:0])
 
 
 def _follow_catalogue(conn: Connection, content: Content) -> None:

@@ -1,11 +1,16 @@
-"""What an operator can do to a store. Each raises the fence, so no refresh that is under way undoes it."""
+"""What an operator can do to a store. Each but `merge` raises the fence, so no refresh under way undoes it."""
 
 from sqlalchemy import Connection
+lazy import polars as pl
 
+from freshrec.pipeline.data.ids import id_problem, id_text
 from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.settings.units import wall_clock
 from freshrec.pipeline.store import memories, tasks
+from freshrec.pipeline.store.events import count_user_events
+from freshrec.pipeline.store.merges import add_merge
 from freshrec.pipeline.store.versions import Version, list_versions, live_version, raise_fence, read_version
-lazy from freshrec.pipeline.store import erasure
+lazy from freshrec.pipeline.training.forgetting import erase_person
 lazy from freshrec.pipeline.versions.checkpoints import check
 
 
@@ -40,10 +45,26 @@ def release(conn: Connection) -> None:
 
 
 def forget(conn: Connection, user_id: str) -> int:
-    """Remove a user from the events, the rejects and every version, and count the events removed."""
+    """Remove a user and their visitors from the events, the rejects and every version, and count the events."""
     raise_fence(conn)
-    memories.delete_user(conn, user_id)
-    return erasure.erase_user(conn, user_id)
+    return erase_person(conn, user_id)
+
+
+def merge(conn: Connection, visitor_id: str, user_id: str) -> int:
+    """Give a user the visitor's events that are stamped before now, and count those that are stored so far.
+
+    Logins are too frequent to void a refresh. A version records the last merge that it follows instead.
+    """
+    for name, value in (("visitor_id", visitor_id), ("user_id", user_id)):
+        # A page that sends `undefined` for everyone would otherwise make one user of them all.
+        column = pl.DataFrame({name: [value]})
+        if problem := column.select(id_text(name, pl.String())).select(id_problem(name)).item():
+            raise FreshrecError(f"Cannot merge: {problem}. Give the ids that the events have.")
+    if visitor_id == user_id:
+        raise FreshrecError(f"Cannot merge {user_id!r} into itself. Give the visitor's id, and then the user's.")
+    moved = count_user_events(conn, visitor_id, wall_clock())
+    add_merge(conn, visitor_id, user_id)
+    return moved
 
 
 def exclude(conn: Connection, user_id: str | None, start: int | None, end: int | None) -> None:

@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 from freshrec.pipeline.signals.counts import Signals
 from freshrec.pipeline.store.events import users_between
 from freshrec.pipeline.store.memories import read_exclusions
+from freshrec.pipeline.store.merges import merges_from
 from freshrec.pipeline.store.versions import Version
 from freshrec.pipeline.versions.users import TimelineReader
 
@@ -23,6 +24,8 @@ def apply_exclusions(conn: Connection, version: Version, reader: TimelineReader,
     for user, start, end in set(before) ^ set(now):
         until = version.cutoff.end if end is None else min(end, version.cutoff.end)
         users.update(users_between(conn, start, until) if user is None else [user])
+    if users and version.merged_until:
+        users.update(merges_from(conn, users, version.merged_until).ids)
     for some in batched(sorted(users), _USERS_AT_ONCE, strict=False):
         timelines = reader.read(conn, some)
         signals.correct(timelines.excluding(before), timelines.excluding(now))

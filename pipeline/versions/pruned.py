@@ -13,6 +13,7 @@ from freshrec.pipeline.errors import DamagedVersionError
 from freshrec.pipeline.settings.learning import recorded_settings
 from freshrec.pipeline.store.ledger import read_ledger
 from freshrec.pipeline.store.memories import list_users
+from freshrec.pipeline.store.merges import merges_between
 from freshrec.pipeline.store.versions import Version, list_versions
 from freshrec.pipeline.versions.checkpoints import read_part
 from freshrec.pipeline.versions.users import TimelineReader
@@ -20,8 +21,11 @@ from freshrec.pipeline.versions.users import TimelineReader
 _USERS_AT_ONCE = 50_000
 
 
-def with_pruned_events(conn: Connection, weighed: pl.DataFrame, live: Version | None) -> pl.DataFrame:
-    """The stored events, as `TimelineReader.weighed` gives them, with the deleted ones that timelines have."""
+def with_pruned_events(conn: Connection, weighed: pl.DataFrame, live: Version | None, merged_until: int) -> pl.DataFrame:
+    """The stored events, as `TimelineReader.weighed` gives them, with the deleted ones that timelines have.
+
+    Both follow the merges up to `merged_until`.
+    """
     before = read_ledger(conn).pruned_before
     if before is None or live is None:
         return weighed
@@ -34,6 +38,7 @@ def with_pruned_events(conn: Connection, weighed: pl.DataFrame, live: Version | 
             groups = batched(list_users(conn, version), _USERS_AT_ONCE, strict=False)
             frames = [_events(reader.read(conn, users), vocabularies, before) for users in groups]
             pruned = pl.concat([weighed.clear(), *frames], how="diagonal_relaxed")
+            pruned = merges_between(conn, version.merged_until, merged_until).reassign(pruned)
             return pl.concat([weighed, pruned.join(weighed, ["user_id", "item_id", "timestamp", "type"], "anti")])
     return weighed
 
