@@ -2,17 +2,15 @@
 
 The order of a commit, and what a crash after each step means:
 1. Poll. Nothing is stored, so the records are read again.
-2. One transaction stores events, rejects and offsets. The next owner starts after them.
+2. One transaction stores events or catalogue changes, rejects and offsets. The next owner starts after them.
 3. The offsets go to Kafka, for lag tools only. They are never read back.
 """
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
-from operator import attrgetter
 from threading import Event
 from typing import Any
 
@@ -20,17 +18,15 @@ import numpy as np
 from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition, errors
 from kafka.structs import MemberState
 
+from freshrec.consumers.feeds import Feed, Records
 from freshrec.consumers.partitions import TIMEOUT_MS, Layout, read_layout
-from freshrec.pipeline.data.schemas import Parsed
 from freshrec.pipeline.errors import ConflictError
-from freshrec.pipeline.ingestion.ingest import Consumed, PartitionRead
-from freshrec.pipeline.ingestion.parser import parse_records
+from freshrec.pipeline.ingestion.ingest import Consumed, Counts, PartitionRead
 from freshrec.pipeline.settings import Settings
-from freshrec.pipeline.settings.reading import ReadingSettings
 from freshrec.pipeline.settings.stream import KafkaSettings
 from freshrec.pipeline.settings.units import SECOND
 from freshrec.pipeline.store.database import Store
-from freshrec.pipeline.store.senders import read_senders
+from freshrec.pipeline.store.senders import all_senders
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +55,7 @@ def consumer_options(settings: KafkaSettings) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Polled:
-    parsed: Parsed
+    save: Callable[[Store, Consumed], Counts]
     progress: Consumed
 
 
@@ -81,9 +77,9 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class Member:
-    def __init__(self, consumer: Any, admin: Any, layout: Layout, store: Store, settings: Settings) -> None:
+    def __init__(self, consumer: Any, admin: Any, layout: Layout, store: Store, settings: Settings, feed: Feed) -> None:
         self._consumer, self._admin, self._layout = consumer, admin, layout
-        self._store, self._settings = store, settings
+        self._store, self._settings, self._feed = store, settings, feed
         self._offsets: dict[TopicPartition, int] = {}
         self._stored: dict[tuple[str, int], int] = {}
         self._ends: dict[TopicPartition, int] = {}
@@ -126,7 +122,7 @@ class Member:
     def _resume_from_store(self) -> None:
         self._listener.reassigned = False
         with self._store.read() as conn:
-            senders = read_senders(conn)
+            senders = all_senders(conn)
         assigned = sorted(self._consumer.assignment())
         if not self._layout.keys() & senders.keys() >= set(assigned):
             raise ConflictError("The topic has new partitions.")
@@ -143,8 +139,8 @@ class Member:
             raise ConflictError("The topic was recreated or has new partitions.")
         self._ends = self._consumer.end_offsets(list(self._offsets), TIMEOUT_MS)
 
-    def _batch(self, records: dict[TopicPartition, list[Any]], keys: list[TopicPartition]) -> Polled:
-        parsed, times = _parse(records, self._settings)
+    def _batch(self, records: Records, keys: list[TopicPartition]) -> Polled:
+        save, times = self._feed.prepare(records, self._settings)
         reads = []
         for key in keys:
             # Not the last record's offset + 1: transactions and compaction leave holes.
@@ -155,21 +151,4 @@ class Member:
                 PartitionRead(key.topic, key.partition, self._layout[key], self._offsets[key], position, lag, arrived)
             )
             self._offsets[key] = position
-        return Polled(parsed, Consumed(reads))
-
-
-def _parse(
-    records: dict[TopicPartition, list[Any]], settings: ReadingSettings
-) -> tuple[Parsed, dict[TopicPartition, Any]]:
-    """All partitions in one pass, since a pass has a fixed cost; and each partition's event times."""
-    flat = list(chain.from_iterable(records.values()))
-    rejected = []
-
-    def origin(index: int) -> str:
-        rejected.append(index)
-        return f"{flat[index].topic}[{flat[index].partition}]@{flat[index].offset}"
-
-    parsed = parse_records(list(map(attrgetter("value"), flat)), origin, settings)
-    owner = np.delete(np.repeat(np.arange(len(records)), list(map(len, records.values()))), rejected)
-    times = parsed.events["timestamp"].to_numpy()
-    return parsed, {key: times[owner == number] for number, key in enumerate(records)}
+        return Polled(save, Consumed(reads))

@@ -12,7 +12,7 @@ from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.ingestion.brokers import KafkaUnavailableError
 from freshrec.pipeline.settings.units import parse_moment, wall_clock
 from freshrec.pipeline.store.ledger import lock_ledger
-from freshrec.pipeline.store.senders import Gap, Sender, add_gap, delete_sender, read_senders, save_sender
+from freshrec.pipeline.store.senders import Gap, Sender, add_gap, all_senders, delete_sender, save_sender
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,11 @@ def read_extents(consumer: Any, layout: Layout, start_of: Callable[[str], str | 
 
 
 def reconcile(
-    conn: Connection, extents: Mapping[TopicPartition, Extent], seen: Mapping[tuple[str, int], Sender]
+    conn: Connection,
+    extents: Mapping[TopicPartition, Extent],
+    seen: Mapping[tuple[str, int], Sender],
+    *,
+    of_items: bool,
 ) -> None:
     """Give every partition an offset that Kafka can serve, and record each jump as a gap.
 
@@ -80,7 +84,7 @@ def reconcile(
     before `extents`: a sender that has moved since then has a consumer that knows better.
     """
     lock_ledger(conn)
-    senders, now = read_senders(conn), wall_clock()
+    senders, now = all_senders(conn), wall_clock()
     known_topics = {topic for topic, _ in senders}
     for key, extent in extents.items():
         sender = senders.get(key)
@@ -90,6 +94,11 @@ def reconcile(
             sender = Sender(key.topic, key.partition, offset=offset)
         elif sender != seen.get(key):
             continue
+        elif sender.of_items != of_items:
+            if sender.active_at is not None and not sender.of_items:  # Each event would pass for a catalogue row.
+                raise FreshrecError(f"This store has read events from {key.topic}. Give --items-topic another topic.")
+            # The topic was named in the wrong setting before, so it is read again.
+            sender = Sender(key.topic, key.partition, offset=extent.start)
         elif reason := _gap_reason(sender, extent):
             log.warning(
                 "%s[%d]: %s. The store expected offset %d and resumes at %d.", *key, reason, sender.offset, extent.first
@@ -97,7 +106,7 @@ def reconcile(
             add_gap(conn, Gap(key.topic, key.partition, now, sender.offset, extent.first, reason))
             sender = replace(sender, offset=extent.first)
         lag = max(0, extent.end - sender.offset)
-        save_sender(conn, replace(sender, topic_id=extent.topic_id, lag=lag, checked_at=now))
+        save_sender(conn, replace(sender, topic_id=extent.topic_id, lag=lag, checked_at=now, of_items=of_items))
     topics = {key.topic for key in extents}
     for key, sender in senders.items():
         if sender.topic in topics and key not in extents and sender == seen.get(key):

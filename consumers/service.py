@@ -11,6 +11,7 @@ from threading import Event, Lock, Thread
 from kafka import KafkaAdminClient, KafkaConsumer, errors
 from sqlalchemy import Connection
 
+from freshrec.consumers.feeds import EVENTS, ITEMS, Feed
 from freshrec.consumers.member import Member, Polled, consumer_options
 from freshrec.consumers.partitions import (
     EARLIEST,
@@ -22,13 +23,19 @@ from freshrec.consumers.partitions import (
     reconcile,
 )
 from freshrec.pipeline.errors import ConflictError
-from freshrec.pipeline.ingestion.brokers import KafkaUnavailableError, check_kafka_settings, connect, plain_errors
-from freshrec.pipeline.ingestion.ingest import Counts, ingest
+from freshrec.pipeline.ingestion.brokers import (
+    KafkaUnavailableError,
+    check_kafka_settings,
+    connect,
+    for_items_topic,
+    plain_errors,
+)
+from freshrec.pipeline.ingestion.ingest import Counts
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.store.database import Store, StoreUnavailableError
 from freshrec.pipeline.store.heartbeats import Heartbeat
 from freshrec.pipeline.store.ledger import read_ledger
-from freshrec.pipeline.store.senders import read_senders
+from freshrec.pipeline.store.senders import all_senders
 
 log = logging.getLogger(__name__)
 
@@ -39,29 +46,48 @@ _REMIND_SECONDS = 30
 def consume(
     store: Store, settings: Settings, *, stop: Event, drain: bool = False, start: str | int | None = None
 ) -> Counts:
-    """Read the topics into the store until `stop` is set, waiting out any outage.
+    """Read the topics into the store until `stop` is set, waiting out any outage, and count the events.
 
     `drain` ends it once the store holds all that the topics held at the start. `start` (earliest by
-    default, latest, an ISO time or microseconds) applies to topics that the store has never read.
+    default, latest, an ISO time or microseconds) applies to topics of events that the store has never read.
     """
-    check_kafka_settings(settings)
-    service = _Service(store, settings, drain, parse_start(EARLIEST if start is None else start))
+    services, start = dict[Feed, _Service](), parse_start(EARLIEST if start is None else start)
+    if settings.topics or not settings.items_topic:
+        services[EVENTS] = _Service(store, settings, EVENTS, drain, start)
+    if settings.items_topic:
+        # A member of another group, so that neither a backlog of items nor a missing topic holds up the events.
+        # `columns` and `row_filter` describe events.
+        own = for_items_topic(settings).replace(columns={}, row_filter=None)
+        services[ITEMS] = _Service(store, own, ITEMS, drain, EARLIEST)
+    with Heartbeat(store, "consumer", lambda: next((one.trouble for one in services.values() if one.trouble), None)):
+        _run_all(list(services.values()), stop)
+    if items := services.get(ITEMS):
+        log.info("Catalogue changes: %d applied, %d rejected.", items.counts.accepted, items.counts.rejected)
+    return services[EVENTS].counts if EVENTS in services else Counts()
+
+
+def _run_all(services: list[_Service], stop: Event) -> None:
+    """Until all have ended, one has failed, or `stop` is set."""
     # Calls to an absent broker block for seconds and cannot be interrupted, so they get a thread that can be
     # left behind. It stores nothing once it is told to stop.
-    worker = Thread(target=service.run, name="consume", daemon=True)
-    with Heartbeat(store, "consumer", lambda: service.trouble):
+    workers = [Thread(target=service.run, name="consume", daemon=True) for service in services]
+    for worker in workers:
         worker.start()
-        try:
-            while worker.is_alive() and not stop.is_set():
-                worker.join(0.05)
-        finally:
+    try:
+        while not stop.is_set() and not any(service.failure for service in services):
+            if (running := next((worker for worker in workers if worker.is_alive()), None)) is None:
+                break
+            running.join(0.05)
+    finally:
+        for service in services:
             service.stop.set()
+        for service, worker in zip(services, workers, strict=True):
             with service.storing:
                 pass
             worker.join(1)
+    for service in services:
         if service.failure:
             raise service.failure
-    return service.counts
 
 
 def _own_group(conn: Connection) -> str:
@@ -71,8 +97,9 @@ def _own_group(conn: Connection) -> str:
 
 
 class _Service:
-    def __init__(self, store: Store, settings: Settings, drain: bool, start: str | int) -> None:
-        self._store, self._settings, self._drain, self._start = store, settings, drain, start
+    def __init__(self, store: Store, settings: Settings, feed: Feed, drain: bool, start: str | int) -> None:
+        check_kafka_settings(settings)
+        self._store, self._settings, self._feed, self._drain, self._start = store, settings, feed, drain, start
         self._awaited_topics: set[str] = set()
         self.trouble: str | None = None
         self._reported_at = 0.0
@@ -99,20 +126,21 @@ class _Service:
     def _take_part(self) -> None:
         store = self._store
         with store.read() as conn:
-            settings = self._settings.model_copy(update={"group": self._settings.group or _own_group(conn)})
-            seen = read_senders(conn)
+            group = (self._settings.group or _own_group(conn)) + self._feed.group_suffix
+            settings = self._settings.model_copy(update={"group": group})
+            seen = all_senders(conn)
         with plain_errors(settings), ExitStack() as cleanup:
             admin = cleanup.enter_context(connect(KafkaAdminClient, settings, request_timeout_ms=TIMEOUT_MS))
             layout = read_layout(admin, settings.topics)
             consumer = connect(KafkaConsumer, settings, **consumer_options(settings))
             cleanup.callback(consumer.close, autocommit=False, timeout_ms=500)
-            member = Member(consumer, admin, layout, store, settings)
+            member = Member(consumer, admin, layout, store, settings, self._feed)
             extents = read_extents(consumer, layout, self._start_of)
             with self.storing:
                 if self.stop.is_set():
                     return
                 with store.write() as conn:
-                    reconcile(conn, extents, seen)
+                    reconcile(conn, extents, seen, of_items=self._feed.of_items)
             try:
                 self._store_batches(member, {key: extent.end for key, extent in extents.items()})
             except errors.OffsetOutOfRangeError, errors.LogTruncationError:
@@ -132,7 +160,7 @@ class _Service:
         with self.storing:
             if self.stop.is_set():
                 return
-            self.counts += ingest(self._store, batch.parsed, batch.progress)
+            self.counts += batch.save(self._store, batch.progress)
             member.acknowledge(batch)
         if self.trouble:
             log.warning("Reading again.")
@@ -143,7 +171,7 @@ class _Service:
     def _has_reached(self, ends: dict[tuple[str, int], int]) -> bool:
         """By the store's offsets, since other members may own some of the partitions."""
         with self._store.read() as conn:
-            return all(sender.offset >= ends.get(key, 0) for key, sender in read_senders(conn).items())
+            return all(sender.offset >= ends.get(key, 0) for key, sender in all_senders(conn).items())
 
     def _start_of(self, topic: str) -> str | int:
         # All of a topic that appeared while we waited is later than "latest" was.

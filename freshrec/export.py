@@ -1,7 +1,7 @@
-"""Lists for all users, and item and interest vectors, as Parquet or CSV."""
+"""Many users' lists, and item and interest vectors, as a table or as a Parquet or CSV file."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -44,13 +44,13 @@ def export(conn: Connection, view: View, path: Path, what: str, request: Request
         raise FreshrecError(f"The option {min(given)} shapes lists, and has no effect on {what}. Leave it out.")
     if (suffix := path.suffix.lower()) not in (".parquet", ".csv"):
         raise FreshrecError(f"Cannot tell how to write {path}. End its name in .parquet or .csv.")
-    version, rows = pl.lit(view.version.number if view.version else None, pl.Int64), 0
+    rows = 0
     try:
         with tempfile.TemporaryDirectory(prefix=".freshrec-", dir=path.parent) as folder:
             files, whole = list[Path](), Path(folder, "whole")
             for part in _KINDS[what](conn, view, request):
                 files.append(Path(folder, f"{len(files)}.parquet"))
-                part = part.with_columns(version=version)
+                part = _with_version(view, part)
                 (_for_spreadsheets(part) if suffix == ".csv" else part).write_parquet(files[-1])
                 rows += len(part)
             table = pl.scan_parquet(files, glob=False)
@@ -61,20 +61,31 @@ def export(conn: Connection, view: View, path: Path, what: str, request: Request
     return rows
 
 
+def lists_table(conn: Connection, view: View, users: Sequence[str], request: Request) -> pl.DataFrame:
+    """The rows that an export of lists has for these distinct users, in their order."""
+    parts = [_list_rows(view, request, timelines) for timelines in _in_batches(conn, view, users, "Ranking")]
+    return _with_version(view, pl.concat(parts or [_list_rows(view, request, None)]))
+
+
 def _lists(conn: Connection, view: View, request: Request) -> Parts:
-    for timelines in _everyone(conn, view):
-        rows = [
-            (answer.user_id, rank, item.item_id, item.score, item.reason, answer.source)
-            for answer in view.recommend(request.model_copy(update={"fields": ()}), timelines)
-            for rank, item in enumerate(answer.items, request.offset + 1)
-        ]
-        frame = _with_titles(view, pl.DataFrame(rows, _LIST, orient="row"))
-        entries = view.catalogue.entries(frame["item_id"].to_list())
-        for name in (name for name in dict.fromkeys(request.fields) if name not in ("item_id", "title")):
-            frame = frame.with_columns(
-                view.catalogue.values(name, entries).alias(free_name(name, [*frame.columns, "version"]))
-            )
-        yield frame if request.explain else frame.drop("reason")
+    return (_list_rows(view, request, timelines) for timelines in _everyone(conn, view))
+
+
+def _list_rows(view: View, request: Request, timelines: Timelines | None) -> pl.DataFrame:
+    """None stands for no users."""
+    answers = view.recommend(request.model_copy(update={"fields": ()}), timelines) if timelines else []
+    rows = [
+        (answer.user_id, rank, item.item_id, item.score, item.reason, answer.source)
+        for answer in answers
+        for rank, item in enumerate(answer.items, request.offset + 1)
+    ]
+    frame = _with_titles(view, pl.DataFrame(rows, _LIST, orient="row"))
+    entries = view.catalogue.entries(frame["item_id"].to_list())
+    for name in (name for name in dict.fromkeys(request.fields) if name not in ("item_id", "title")):
+        frame = frame.with_columns(
+            view.catalogue.values(name, entries).alias(free_name(name, [*frame.columns, "version"]))
+        )
+    return frame if request.explain else frame.drop("reason")
 
 
 @torch.no_grad()
@@ -112,8 +123,16 @@ _KINDS: dict[str, Callable[[Connection, View, Request], Parts]] = {
 def _everyone(conn: Connection, view: View) -> Iterator[Timelines]:
     if not (users := view.users(conn)):
         raise FreshrecError("There is no user to export. Ingest some events first.")
-    for start in track(range(0, len(users), _USERS_AT_ONCE), "Exporting"):
+    return _in_batches(conn, view, users, "Exporting")
+
+
+def _in_batches(conn: Connection, view: View, users: Sequence[str], doing: str) -> Iterator[Timelines]:
+    for start in track(range(0, len(users), _USERS_AT_ONCE), doing):
         yield view.timelines(conn, users[start : start + _USERS_AT_ONCE])
+
+
+def _with_version(view: View, frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.with_columns(version=pl.lit(view.version.number if view.version else None, pl.Int64))
 
 
 def _with_titles(view: View, frame: pl.DataFrame) -> pl.DataFrame:

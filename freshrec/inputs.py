@@ -1,7 +1,7 @@
 """Whatever a caller hands over, a path, a table or records, as parsed chunks."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from os import PathLike
@@ -13,16 +13,15 @@ import numpy as np
 import polars as pl
 
 from freshrec.pipeline.data.schemas import Parsed, ParsedTable, StoredColumns
-from freshrec.pipeline.errors import FreshrecError
-from freshrec.pipeline.ingestion.parser import parse_frame, parse_graph, parse_records
-from freshrec.pipeline.ingestion.parser.catalogue import check_item_chunks, check_items
+from freshrec.pipeline.ingestion.parser import parse_frame, parse_graph, parse_item_records, parse_records
+from freshrec.pipeline.ingestion.parser.catalogue import check_item_chunks
 from freshrec.pipeline.ingestion.parser.columns import items_kind
 from freshrec.pipeline.ingestion.parser.frames import frame_rows, rows_at_once
-from freshrec.pipeline.ingestion.parser.records import record_rows
 from freshrec.pipeline.settings.reading import ReadingSettings
 from freshrec.producers import files
+from freshrec.tables import Table, as_frame
 
-type Input = str | PathLike[str] | pl.DataFrame | Sequence[Mapping[str, Any]]
+type Input = str | PathLike[str] | Table | Sequence[Mapping[str, Any]]
 _ROWS_AT_ONCE = 200_000
 _ROWS_TO_COMMIT = 500_000
 _CHUNKS_TO_COMMIT = 5  # Wide rows keep all of their chunk's text in memory.
@@ -60,8 +59,9 @@ def item_chunks(source: Input, settings: ReadingSettings, stored: StoredColumns)
     if isinstance(source, str | PathLike):
         return files.read_items(Path(source), settings, stored)
     if isinstance(source, Sequence):
-        return iter([item_table([_encoder.encode(record) for record in source], "record {}".format, settings, stored)])
-    frame, kind = _frame(source), items_kind(stored.attribute_keys)
+        records = [_encoder.encode(record) for record in source]
+        return iter([parse_item_records(records, "record {}".format, settings, stored)])
+    frame, kind = as_frame(source), items_kind(stored.attribute_keys)
     size = rows_at_once(frame)
     parts = (
         frame_rows(frame.slice(at, size), kind, settings, "table", at + 1) for at in range(0, len(frame) or 1, size)
@@ -69,17 +69,10 @@ def item_chunks(source: Input, settings: ReadingSettings, stored: StoredColumns)
     return check_item_chunks(parts, settings, stored.vector_length)
 
 
-def item_table(
-    records: list[bytes], origin: Callable[[int], str], settings: ReadingSettings, stored: StoredColumns
-) -> ParsedTable:
-    rows = record_rows(records, origin, items_kind(stored.attribute_keys), settings)
-    return check_items(rows, settings, stored.vector_length)
-
-
 def graph_chunks(source: Input, settings: ReadingSettings) -> Iterator[ParsedTable]:
     if isinstance(source, str | PathLike):
         return files.read_graph(Path(source), settings)
-    return iter([parse_graph(_frame(source), settings, "table")])
+    return iter([parse_graph(as_frame(source), settings, "table")])
 
 
 def _events(source: Input, settings: ReadingSettings) -> Iterator[Parsed]:
@@ -87,15 +80,9 @@ def _events(source: Input, settings: ReadingSettings) -> Iterator[Parsed]:
         return files.read_events(Path(source), settings)
     if isinstance(source, Sequence):
         return iter([parse_records([_encoder.encode(record) for record in source], "record {}".format, settings)])
-    parsed = parse_frame(_frame(source), settings, "table")
+    parsed = parse_frame(as_frame(source), settings, "table")
     parts = list(parsed.events.iter_slices(_ROWS_AT_ONCE)) or [parsed.events]
     return (Parsed(part, parsed.rejects.clear() if n else parsed.rejects) for n, part in enumerate(parts))
-
-
-def _frame(source: pl.DataFrame | Sequence[Mapping[str, Any]]) -> pl.DataFrame:
-    if isinstance(source, Mapping):
-        raise FreshrecError("Give a list of records, a table or a path; this is a single record.")
-    return pl.DataFrame(source, infer_schema_length=None, strict=False)
 
 
 def growing(chunks: Iterator[Parsed]) -> Iterator[Parsed]:

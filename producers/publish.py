@@ -1,21 +1,22 @@
-"""Publishing events to Kafka as JSON, keyed by user so that each user's events stay in order."""
+"""Publishing to Kafka as JSON. Events are keyed by user and items by id, so that each key's records stay in order."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import polars as pl
 from kafka import KafkaAdminClient, KafkaProducer, errors
 from kafka.admin import NewTopic
 
-from freshrec.pipeline.data.schemas import Parsed
+from freshrec.pipeline.data.schemas import Parsed, ParsedTable
 from freshrec.pipeline.errors import FreshrecError
-from freshrec.pipeline.ingestion.brokers import check_kafka_settings, connect, plain_errors
+from freshrec.pipeline.ingestion.brokers import check_kafka_settings, connect, for_items_topic, plain_errors
 from freshrec.pipeline.settings.stream import KafkaSettings
 from freshrec.pipeline.settings.units import SECOND
+from freshrec.producers.item_records import item_records
 
-# The producer's buffer has no limit of its own, so it is emptied after this many events.
+# The producer's buffer has no limit of its own, so it is emptied after this many records.
 _IN_FLIGHT = 20_000
 _CONNECT_MS = 10_000
 
@@ -38,6 +39,30 @@ def publish(
         raise FreshrecError("--speed must be above 0; leave it out to publish as fast as possible.")
     frames = (chunk.events.sort("timestamp", maintain_order=True) for chunk in chunks)
     sent = 0
+    with _producing(settings) as producer:
+        for frame in frames if speed is None else _paced(frames, speed):
+            for part in frame.iter_slices(_IN_FLIGHT):
+                _send(producer, settings.topics[0], _event_records(part))
+                sent += len(part)
+                if on_progress:
+                    on_progress(len(part))
+    return sent
+
+
+def publish_items(chunks: Iterable[ParsedTable], settings: KafkaSettings) -> int:
+    """Send the rows to `items_topic` in their order, and count them. Rejects are left out."""
+    settings, sent = for_items_topic(settings), 0
+    check_kafka_settings(settings)
+    with _producing(settings) as producer:
+        for chunk in chunks:
+            for part in chunk.rows.iter_slices(_IN_FLIGHT):
+                _send(producer, settings.topics[0], item_records(part))
+                sent += len(part)
+    return sent
+
+
+@contextmanager
+def _producing(settings: KafkaSettings) -> Iterator[Any]:
     with plain_errors(settings):
         _create_topic(settings)
         producer = connect(
@@ -51,15 +76,9 @@ def publish(
             metrics_enabled=False,
         )
         try:
-            for frame in frames if speed is None else _paced(frames, speed):
-                for part in frame.iter_slices(_IN_FLIGHT):
-                    _send(producer, settings.topics[0], part)
-                    sent += len(part)
-                    if on_progress:
-                        on_progress(len(part))
+            yield producer
         finally:
             producer.close(timeout=1)
-    return sent
 
 
 def _create_topic(settings: KafkaSettings) -> None:
@@ -73,12 +92,15 @@ def _create_topic(settings: KafkaSettings) -> None:
                 admin.create_topics([NewTopic(topic["name"], settings.partitions, -1)], wait_for_metadata=True)
 
 
-def _send(producer: Any, topic: str, events: pl.DataFrame) -> None:
+def _event_records(events: pl.DataFrame) -> Iterator[tuple[bytes, bytes]]:
     events = events.with_columns(pl.col("event_type").replace("", None))
     used = [column.name for column in events if column.null_count() < len(column)]
-    records = events.select(pl.col("user_id"), value=pl.struct(used).struct.json_encode()).cast(pl.Binary)
+    return events.select(pl.col("user_id"), value=pl.struct(used).struct.json_encode()).cast(pl.Binary).iter_rows()
+
+
+def _send(producer: Any, topic: str, records: Iterable[tuple[bytes, bytes]]) -> None:
     # The record's own timestamp stays the time of sending: an old one would have retention delete it at once.
-    futures = [producer.send(topic, value, key) for key, value in records.iter_rows()]
+    futures = [producer.send(topic, value, key) for key, value in records]
     producer.flush()
     for future in futures:
         if future.failed():

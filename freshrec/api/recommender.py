@@ -1,19 +1,21 @@
 """The Python API. Its lazy imports keep torch and polars out of the methods that do not need them."""
 
+import dataclasses
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import batched
 from pathlib import Path
 from typing import Any, Self
 
+lazy import polars as pl
 lazy from sqlalchemy import Connection
 
 from freshrec.arguments import as_id, as_ids, as_moment, as_request, as_window
+from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.progress import track
 from freshrec.pipeline.settings import Settings, load_settings
 from freshrec.pipeline.store import events, rejects, tasks, versions
@@ -21,13 +23,15 @@ from freshrec.pipeline.store.database import Store
 from freshrec.pipeline.store.versions import Version
 from freshrec.pipeline.training import operations
 from freshrec.pipeline.training.status import Status, read_status
-lazy from freshrec.export import export
+lazy from freshrec.export import export, lists_table
 lazy from freshrec.inputs import Input, event_chunks, graph_chunks, growing, item_chunks, read_ahead
+lazy from freshrec.pipeline.data.schemas import NO_COLUMNS
 lazy from freshrec.pipeline.ingestion.ingest import Counts, ingest, ingest_all
 lazy from freshrec.pipeline.ingestion.loading import (
     Loaded,
     LoadedItems,
     load_items,
+    load_replacing_all,
     load_replacing_vectors,
     load_table,
     stored_columns,
@@ -73,14 +77,22 @@ class Freshrec:
             return sum((ingest(self.store, chunk) for chunk in chunks), Counts())
         return ingest_all(self.store, track(read_ahead(growing(chunks)), "Ingesting"))
 
-    def items(self, source: Input, *, replace_vectors: bool = False) -> LoadedItems:
+    def items(
+        self, source: Input, *, replace: bool = False, force: bool = False, replace_vectors: bool = False
+    ) -> LoadedItems:
         """Add to the catalogue, or update the columns that the source has. It takes effect at once.
 
+        With `replace` the source is the whole catalogue, and from then on only catalogue items are served. That
+        needs `force` if the source has rejects, or lacks over half of the items.
         With `replace_vectors` the source's vectors, which may have a new length, take the place of all stored ones.
         """
+        if replace:
+            return load_replacing_all(self.store, item_chunks(source, self.settings, NO_COLUMNS), force=force)
+        if force:
+            raise FreshrecError("--force only applies to --replace. Give both, or neither.")
         stored = stored_columns(self.store)
         if replace_vectors:
-            chunks = item_chunks(source, self.settings, replace(stored, vector_length=None))
+            chunks = item_chunks(source, self.settings, dataclasses.replace(stored, vector_length=None))
             return load_replacing_vectors(self.store, chunks)
         return load_items(self.store, item_chunks(source, self.settings, stored))
 
@@ -129,6 +141,14 @@ class Freshrec:
                 timelines = view.timelines(conn, list(dict.fromkeys(batch)))
                 answers = {answer.user_id: answer for answer in view.recommend(request, timelines)}
             yield from (answers[user] for user in batch)
+
+    def recommend_table(self, users: Iterable[object], k: int = 20, **options: Any) -> pl.DataFrame:
+        """The lists of these users from one version, with the columns of `export`. A repeated user has one list."""
+        if hasattr(users, "columns"):  # Iterating over a table would give its columns, or their names.
+            raise FreshrecError('Give the ids, not a whole table: for example table["user_id"].')
+        request, distinct = as_request(options | {"k": k}), list(dict.fromkeys(as_ids(users)))
+        with self._viewing() as (conn, view):
+            return lists_table(conn, view, distinct, request)
 
     def recommend_session(self, items: Sequence[object], k: int = 20, **options: Any) -> Recommendation:
         """For an anonymous visitor who has just seen these items, oldest first."""

@@ -12,17 +12,19 @@ import freshrec
 from freshrec.cli.app import KAFKA, READING, Files, Json, command
 from freshrec.cli.output import say, show, show_json, show_table
 from freshrec.formatting import when
+from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.progress import track
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.reading import InterestSettings
 from freshrec.pipeline.settings.units import format_moment
-lazy from freshrec.inputs import event_chunks
+lazy from freshrec.inputs import event_chunks, item_chunks
+lazy from freshrec.pipeline.data.schemas import NO_COLUMNS, ParsedTable
 lazy from freshrec.pipeline.ingestion.ingest import Counts
 lazy from freshrec.pipeline.ingestion.interest import interest
 lazy from freshrec.pipeline.ingestion.loading import Loaded, LoadedItems
 lazy from freshrec.pipeline.store.versions import live_version
 lazy from freshrec.producers.files import describe
-lazy from freshrec.producers.publish import publish
+lazy from freshrec.producers.publish import publish, publish_items
 
 PANEL = "Data"
 _REJECTS_SHOWN = 3
@@ -57,6 +59,12 @@ def ingest(
 def items(
     settings: Settings,
     file: Path,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="The file is the whole catalogue. From now on, serve only its items.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace even if the file has rejects, or lacks over half of the items.")
+    ] = False,
     replace_vectors: Annotated[
         bool, typer.Option("--replace-vectors", help="Keep only this file's vectors, which may have a new length.")
     ] = False,
@@ -64,7 +72,7 @@ def items(
 ) -> None:
     """Load or update the catalogue. Every column is kept: title, categories, hidden, vector, and any attributes."""
     with freshrec.Freshrec(settings) as rec:
-        loaded = rec.items(file, replace_vectors=replace_vectors)
+        loaded = rec.items(file, replace=replace, force=force, replace_vectors=replace_vectors)
         _report_table(rec, loaded, "items", as_json, _kept_columns(loaded))
 
 
@@ -75,23 +83,47 @@ def graph(settings: Settings, file: Path, as_json: Json = False) -> None:
         _report_table(rec, rec.graph(file), "triples", as_json)
 
 
-@command(PANEL, *KAFKA, *READING)
+@command(PANEL, *KAFKA, "items_topic", *READING)
 def produce(
     settings: Settings,
-    files: Files,
+    files: Annotated[list[Path] | None, typer.Argument(help="Logs of events, in any format of `ingest`.")] = None,
+    catalogue: Annotated[Path | None, typer.Option("--items", help="A file of items, to go to --items-topic.")] = None,
     speed: Annotated[
         float | None, typer.Option(min=1e-6, help="Pace the events at this multiple of real time.")
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Publish log files to Kafka, keyed by user."""
-    sent = publish(track(event_chunks(files, settings), "Publishing"), settings, speed)
+    """Publish log files to Kafka, keyed by user, and before them a file of items, keyed by item."""
+    if not files and not catalogue:
+        raise FreshrecError("Give a log of events, or a file of items with --items.")
+    if speed and not files:
+        raise FreshrecError("--speed paces events, and there is no log of them. Leave it out.")
+    events, sent, lines = event_chunks(files or [], settings), {}, []
+    if catalogue:
+        chunks = _saying_rejects(item_chunks(catalogue, settings, NO_COLUMNS))
+        sent["published_items"] = publish_items(track(chunks, "Publishing"), settings)
+        lines.append(f"Published {sent['published_items']:,} items to {settings.items_topic}.")
+    if files:
+        sent["published"] = publish(track(events, "Publishing"), settings, speed)
+        lines.append(f"Published {sent['published']:,} events to {settings.topics[0]}.")
     if as_json:
-        show_json({"published": sent})
+        show_json(sent)
     else:
-        show(f"Published {sent:,} events to {settings.topics[0]}.")
-    if not sent:
+        show("\n".join(lines))
+    if not all(sent.values()):
         raise typer.Exit(1)
+
+
+def _saying_rejects(chunks: Iterable[ParsedTable]) -> Iterator[ParsedTable]:
+    """No store will hear of a row that is not published, so name the first few here."""
+    rejected = 0
+    for chunk in chunks:
+        for origin, reason in chunk.rejects.select("origin", "reason").head(max(0, _REJECTS_SHOWN - rejected)).rows():
+            say(f"  {origin}: {reason}")
+        rejected += len(chunk.rejects)
+        yield chunk
+    if rejected:
+        say(f"Rows of items that were rejected, and not published: {rejected:,}.")
 
 
 @command(PANEL)

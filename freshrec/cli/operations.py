@@ -1,5 +1,6 @@
 """Commands for whoever runs the store."""
 
+import math
 from typing import Annotated
 
 import msgspec
@@ -12,6 +13,8 @@ from freshrec.cli.scoreboard import describe_version
 from freshrec.formatting import when
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.settings import Settings
+lazy from freshrec.pipeline.store.needs import EVENTS_LOOKED_AT
+lazy from freshrec.pipeline.training.status import Status
 
 PANEL = "Operate"
 
@@ -30,6 +33,7 @@ def status(settings: Settings, as_json: Json = False) -> None:
         "store": f"{rec.store.name}, {now.database_bytes / 1e6:,.1f} MB",
         "events": f"{now.events:,}" + (f", the newest at {when(now.newest_event)}" if now.events else ""),
         "rejects": f"{now.rejects:,}",
+        "catalogue": _describe_coverage(now),
         "live version": live,
         "settings": ", ".join(f"{name}={value}" for name, value in now.settings.items()) or None,
         "tasks": f"{tasks.total:,}: {tasks.waiting:,} waiting, {tasks.failing:,} failing, "
@@ -164,6 +168,14 @@ def migrate(settings: Settings) -> None:
     """Create the schema, or bring it up to this release."""
     with freshrec.Freshrec(settings) as rec:
         show(f"{rec.store.name} {'is now' if rec.store.migrate() else 'was already'} up to date.")
+
+
+def _describe_coverage(now: Status) -> str | None:
+    if now.catalogue_coverage is None:
+        return None
+    share = math.floor(1000 * now.catalogue_coverage) / 10  # Rounded down, so that 100% means all.
+    only = "; only its items are served" * now.whole_catalogue
+    return f"covers {share:g}% of the newest {min(now.events, EVENTS_LOOKED_AT):,} events{only}"
 
 
 def _describe_exclusion(user: str | None, start: int | None, end: int | None) -> str:

@@ -9,6 +9,7 @@ from freshrec import services
 from freshrec.cli.app import KAFKA, RECIPE, Json, command
 from freshrec.cli.data import summary
 from freshrec.cli.output import show, show_json
+from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.settings import Settings
 
 PANEL = "Services"
@@ -17,14 +18,14 @@ LISTENING = ("host", "port")
 Start = Annotated[str | None, typer.Option("--from", help="Where a new store starts: earliest, latest or a time.")]
 
 
-@command(PANEL, *KAFKA, "columns")
+@command(PANEL, *KAFKA, "items_topic", "columns")
 def consume(
     settings: Settings,
     start: Start = None,
     drain: Annotated[bool, typer.Option("--drain", help="Stop at the end of the topic.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Store events from Kafka, exactly once. Start several to share the partitions."""
+    """Store events and catalogue changes from Kafka, exactly once. Start several to share the partitions."""
     counts = services.consume(settings, services.begin(settings), start=start, drain=drain)
     if as_json:
         show_json(counts)
@@ -44,9 +45,11 @@ def serve(settings: Settings) -> None:
     serve_until_stopped(settings)
 
 
-@command(PANEL, *KAFKA, *RECIPE, *LISTENING, "window", "interval", "cron", "columns")
+@command(PANEL, *KAFKA, "items_topic", *RECIPE, *LISTENING, "window", "interval", "cron", "columns")
 def run(settings: Settings, start: Start = None) -> None:
     """Consume, schedule and serve, each in a process of its own. Without --brokers, events come by HTTP."""
+    if settings.items_topic and not settings.brokers:
+        raise FreshrecError("items_topic needs Kafka. Give --brokers HOST:PORT, or leave it out.")
     parts: list[services.Service] = [services.schedule, services.serve]
     if settings.brokers:
         parts.append(partial(services.consume, start=start))

@@ -13,11 +13,10 @@ from freshrec.http.engine import Engine
 from freshrec.http.examples import EXAMPLES
 from freshrec.http.replies import from_store, reply
 from freshrec.http.shapes import Id
-from freshrec.inputs import item_table
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.ingestion.ingest import ingest
 from freshrec.pipeline.ingestion.loading import load_items, stored_columns
-from freshrec.pipeline.ingestion.parser import parse_records
+from freshrec.pipeline.ingestion.parser import parse_item_records, parse_records
 from freshrec.pipeline.ingestion.parser.records import HAS_NAN, MAX_NESTING, has_nan, is_too_deep
 from freshrec.pipeline.serving.request import Options
 from freshrec.pipeline.settings import Settings
@@ -70,7 +69,7 @@ def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine) -
 
     def store_items(body: bytes) -> Stored:
         records, stored = _records(body), stored_columns(store)
-        table = item_table(records, lambda n: f"POST /items, record {n + 1}", item_settings, stored)
+        table = parse_item_records(records, lambda n: f"POST /items, record {n + 1}", item_settings, stored)
         return asdict(load_items(store, [table])), table.rejects
 
     def store_merge(login: Login) -> int:

@@ -29,15 +29,16 @@ class Catalogue:
     """What is known of items apart from their events. Entry 0 stands for every item that is not listed.
 
     `items` has the standard columns, then the attributes by name, then `vector` if any item has one.
+    If the catalogue is `whole`, an item that is not listed is never shown.
     """
 
-    def __init__(self, items: pl.DataFrame | None = None, revision: int = 0) -> None:
+    def __init__(self, items: pl.DataFrame | None = None, revision: int = 0, *, whole: bool = False) -> None:
         self.items = pl.DataFrame(schema=ITEM_SCHEMA) if items is None else items
-        self.revision = revision
+        self.revision, self.whole = revision, whole
         self._matches: dict[object, tuple[pl.Expr, Array]] = {}
         self._showable: dict[object, Array] = {}
 
-    def updated(self, changed: pl.DataFrame, revision: int) -> Catalogue:
+    def updated(self, changed: pl.DataFrame, revision: int, *, whole: bool = False) -> Catalogue:
         """A copy in which every item keeps its entry. This one is not touched, so it can serve meanwhile."""
         entries, size = self.entries(changed["item_id"].to_list()), len(self.items)
         new = changed["item_id"].filter(entries == 0).to_list()
@@ -46,7 +47,7 @@ class Catalogue:
         source[entries - 1] = size + np.arange(len(changed))
         items = _take(_stacked(self.items, changed), source)
         empty = [column.name for column in items if column.null_count() == len(items)]
-        other = Catalogue(items.drop(name for name in empty if name not in ITEM_SCHEMA), revision)
+        other = Catalogue(items.drop(name for name in empty if name not in ITEM_SCHEMA), revision, whole=whole)
         other._entries = self._entries.copy() if new else self._entries
         other._entries.update(zip(new, count(size + 1)))
         if other.items.schema != self.items.schema:
@@ -156,7 +157,7 @@ class Catalogue:
                 word = pl.col(stock).cast(pl.String) if self.attributes[stock] != "list" else pl.col(stock).list.first()
                 left = word.str.to_lowercase().replace(FLAG_WORDS).cast(pl.Float64, strict=False)
                 shown &= (left > 0).fill_null(True)
-            return np.append(True, _holds(self.items, shown))
+            return np.append(not self.whole, _holds(self.items, shown))
 
         return cached(self._showable, (categories, period), make)
 

@@ -47,6 +47,16 @@ def check_kafka_settings(settings: KafkaSettings) -> None:
         raise FreshrecError(f"{settings.security_protocol} needs the settings sasl_username and sasl_password.")
 
 
+def for_items_topic[Settings: KafkaSettings](settings: Settings) -> Settings:
+    """The settings with the topic of catalogue changes in place of the events'."""
+    name = (settings.items_topic or "").strip()
+    if not name or "," in name:
+        raise FreshrecError("Name one topic for the catalogue with --items-topic NAME.")
+    if name in settings.topics:
+        raise FreshrecError(f"{name} cannot hold both events and items. Give --items-topic a topic of its own.")
+    return settings.model_copy(update={"topic": name})
+
+
 def connect(client_class: Callable[..., Any], settings: KafkaSettings, **options: Any) -> Any:
     """Make one of kafka-python's clients."""
     check_kafka_settings(settings)

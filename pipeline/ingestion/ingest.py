@@ -19,7 +19,7 @@ from freshrec.pipeline.store.erasure import without_erased_events, without_erase
 from freshrec.pipeline.store.events import IDENTITY, add_events, newest_batch, time_range, users_events
 from freshrec.pipeline.store.ledger import Ledger, lock_ledger, update_ledger
 from freshrec.pipeline.store.rejects import add_rejects
-from freshrec.pipeline.store.senders import POSTED, Sender, read_senders, save_sender
+from freshrec.pipeline.store.senders import POSTED, Sender, all_senders, read_senders, save_sender
 
 LOADER_TIMEOUT = 2 * MINUTE
 _TIMES_KEPT = 200
@@ -84,7 +84,10 @@ class Consumed:
     reads: Sequence[PartitionRead]
 
     def record(self, conn: Connection, parsed: Parsed, now: int) -> None:
-        senders = read_senders(conn)
+        self.advance(conn, now)
+
+    def advance(self, conn: Connection, now: int) -> None:
+        senders = all_senders(conn)
         for read in self.reads:
             sender = senders.get((read.topic, read.partition))
             if sender is None or (sender.topic_id, sender.offset) != (read.topic_id, read.start):

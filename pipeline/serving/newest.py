@@ -52,7 +52,9 @@ class NewestTimelines:
     def rewrite(self, timelines: Timelines) -> None:
         """Keep these whole timelines in place of their users' stored rows, so that cached rows need not be dropped."""
         number = self._reader.version.number if self._reader.version else 0
-        for user, *blobs in zip(timelines.users, timelines.events.to_blobs(), timelines.memories.to_blobs(), strict=True):
+        for user, *blobs in zip(
+            timelines.users, timelines.events.to_blobs(), timelines.memories.to_blobs(), strict=True
+        ):
             self._rewritten[user] = UserRow(number, *blobs)
             self._newer.pop(user, None)
 

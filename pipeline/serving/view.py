@@ -213,7 +213,8 @@ class View:
         old = self.catalogue if self._stamp and ledger.stamp(revision) == self._stamp else Catalogue()
         changed, filters, follows = read_items(conn, old.revision), None, old is self.catalogue
         self._sound &= follows
-        catalogue, names = old.updated(changed, ledger.revision), changed["item_id"].to_list()
+        catalogue = old.updated(changed, ledger.revision, whole=ledger.whole_catalogue)
+        names = changed["item_id"].to_list()
         if self._current:
             catalogue.showable((), catalogue.period(self._moment))  # Made here, so that no answer waits for it.
             if not follows or len(names) > _EVENTS_IN_PLACE:
@@ -265,7 +266,13 @@ class View:
         return read_items(conn, revision) if revision else self.catalogue.items
 
     def _move(
-        self, conn: Connection, version: Version, pieces: list[Piece], items: pl.DataFrame, merges: Merges, events: pl.DataFrame
+        self,
+        conn: Connection,
+        version: Version,
+        pieces: list[Piece],
+        items: pl.DataFrame,
+        merges: Merges,
+        events: pl.DataFrame,
     ) -> None:
         """Turn the version in use into this one, with the items, merges and events that came after it, in one step."""
         served, loaded = self._served, self._served.loaded
@@ -286,5 +293,7 @@ def _slices(events: pl.DataFrame, size: int) -> list[pl.DataFrame]:
     return [events] if len(events) <= size else list(events.sort("timestamp").iter_slices(size))
 
 
-def _stored(conn: Connection, version: Version | None, events: pl.DataFrame, also: Sequence[str] = ()) -> dict[str, UserRow]:
+def _stored(
+    conn: Connection, version: Version | None, events: pl.DataFrame, also: Sequence[str] = ()
+) -> dict[str, UserRow]:
     return read_memories(conn, version, [*events["user_id"].unique().to_list(), *also])

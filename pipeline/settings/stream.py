@@ -29,6 +29,7 @@ class WindowSettings(Group):
 class KafkaSettings(Group):
     brokers: str | None = Field(None, description="Kafka brokers, as host:port separated by commas.")
     topic: str = Field("events", description="Kafka topic to read, or several separated by commas.")
+    items_topic: str | None = Field(None, description="Kafka topic of catalogue changes, keyed by item.")
     group: str | None = Field(None, description="Kafka consumer group. By default each store has one of its own.")
     partitions: int = Field(4, ge=1, description="Partitions of a topic that `produce` has to create.")
     session_timeout: Duration = Field(

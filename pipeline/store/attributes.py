@@ -53,9 +53,10 @@ def typed_columns(packed: pl.Series, known: Mapping[str, Attribute]) -> pl.DataF
     return pl.concat(map(columns, parts), rechunk=True)
 
 
-def merge_attributes(conn: Connection, frame: pl.DataFrame, revision: int) -> pl.DataFrame:
+def merge_attributes(conn: Connection, frame: pl.DataFrame, revision: int, anew: pl.Series | None) -> pl.DataFrame:
     """Lay the given cells over the stored ones, and bring the counts up to date. The caller holds the ledger's lock.
 
+    The items of `anew` lose their other cells.
     The result has each item's id and all its cells, for the caller to store under `revision`.
     """
     ids = frame.select("item_id").unique(maintain_order=True)
@@ -69,6 +70,9 @@ def merge_attributes(conn: Connection, frame: pl.DataFrame, revision: int) -> pl
     if len(ids) < len(frame):
         given = given.unique(_PLACE, keep="last", maintain_order=True)
     old = _unpack(rows["stored"])
+    if anew is not None:
+        lost = old.join(rows.filter(pl.col("item_id").is_in(anew.implode())), "row", "semi").join(given, _PLACE, "anti")
+        given = pl.concat([given, lost.select(_PLACE)], how="diagonal")
     changes = given.join(old.rename({"cell": "old"}), _PLACE, "left", maintain_order="left")
     changes = changes.filter(pl.col("cell").ne_missing(pl.col("old")))
     if changes.is_empty():

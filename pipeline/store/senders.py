@@ -1,5 +1,6 @@
-"""How far each sender of live events has got, in offsets and in event time."""
+"""How far each sender of live events or catalogue changes has got, in offsets and in event time."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
@@ -31,6 +32,8 @@ class Sender:
     """The wall-clock time at which it last reached `lead_time`, and was given the next one."""
     lead_time: int | None = None
     """The event time that the other senders had reached at `level_at`."""
+    of_items: bool = False
+    """Whether it sends catalogue changes. It then has no event time, and no say in when a window closes."""
 
     @property
     def key(self) -> tuple[str, int]:
@@ -61,6 +64,11 @@ class PartitionStatus:
 
 
 def read_senders(conn: Connection) -> dict[tuple[str, int], Sender]:
+    """Those of events."""
+    return {key: sender for key, sender in all_senders(conn).items() if not sender.of_items}
+
+
+def all_senders(conn: Connection) -> dict[tuple[str, int], Sender]:
     rows = conn.execute(select(senders).order_by(senders.c.topic, senders.c.partition))
     return {(row.topic, row.partition): Sender(*row) for row in rows}
 
@@ -69,6 +77,11 @@ def save_sender(conn: Connection, sender: Sender) -> None:
     """The caller has locked the ledger."""
     if not conn.execute(update(senders).where(_is(sender)), vars(sender)).rowcount:
         conn.execute(insert(senders), vars(sender))
+
+
+def mark_active(conn: Connection, keys: Iterable[tuple[str, int]], now: int) -> None:
+    for key in keys:
+        conn.execute(update(senders).where(_is(Sender(*key))).values(active_at=now))
 
 
 def delete_sender(conn: Connection, sender: Sender) -> None:
@@ -95,6 +108,6 @@ def partition_status(conn: Connection) -> list[PartitionStatus]:
             sender.checked_at,
             [gap for gap in known if (gap.topic, gap.partition) == key],
         )
-        for key, sender in read_senders(conn).items()
+        for key, sender in all_senders(conn).items()
         if key != POSTED
     ]

@@ -88,7 +88,7 @@ def check_events(
         for one in partitions
         if one.gaps and now - one.gaps[-1].noticed_at < DAY
     ]
-    last = max((one.active_at for one in senders if one.active_at), default=None)
+    last = max((one.active_at for one in senders if one.active_at and not one.of_items), default=None)
     if last is None:
         return _check(troubles, "No live event has arrived yet.")
     if not troubles and now - last > max(_LONGEST_QUIET, _MOST_BEHIND * settings.window):

@@ -12,9 +12,11 @@ from freshrec.pipeline.settings.units import wall_clock
 from freshrec.pipeline.store.dialects import database_size
 from freshrec.pipeline.store.events import count_events, first_time_from, newest_batch, time_range
 from freshrec.pipeline.store.heartbeats import Service, read_services
+from freshrec.pipeline.store.ledger import read_ledger
 from freshrec.pipeline.store.memories import Exclusion, read_exclusions
+from freshrec.pipeline.store.needs import catalogue_coverage
 from freshrec.pipeline.store.rejects import count_rejects
-from freshrec.pipeline.store.senders import PartitionStatus, partition_status, read_senders
+from freshrec.pipeline.store.senders import PartitionStatus, all_senders, partition_status, read_senders
 from freshrec.pipeline.store.tasks import ORIGIN, Task, TaskCounts, changed_tasks, count_tasks, last_task, tasks_after
 from freshrec.pipeline.store.versions import Version, list_versions, live_version, read_live
 from freshrec.pipeline.training.health import (
@@ -37,6 +39,10 @@ class Status:
     events: int
     rejects: int
     newest_event: int | None
+    catalogue_coverage: float | None
+    """The share of the newest 10,000 events whose item is in the catalogue; None if there is no event."""
+    whole_catalogue: bool
+    """Whether only the catalogue's items are served, as after `items --replace`."""
     watermark: int | None
     """The event time up to which windows may close."""
     live_version: int | None
@@ -73,13 +79,15 @@ def read_status(conn: Connection, settings: Settings, own: Service | None = None
         due, note = None, "when `schedule` or `refresh` is run"
     return Status(
         health=summarise(
-            check_events(services, list(read_senders(conn).values()), partitions, settings),
+            check_events(services, list(all_senders(conn).values()), partitions, settings),
             check_learning(services, learning),
             check_serving(services, version),
         ),
         events=learning.events,
         rejects=count_rejects(conn),
         newest_event=stored[1] if stored else None,
+        catalogue_coverage=catalogue_coverage(conn),
+        whole_catalogue=read_ledger(conn).whole_catalogue,
         watermark=mark,
         live_version=version.number if version else None,
         live_since=version.created_at if version else None,

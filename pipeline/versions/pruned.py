@@ -21,7 +21,9 @@ from freshrec.pipeline.versions.users import TimelineReader
 _USERS_AT_ONCE = 50_000
 
 
-def with_pruned_events(conn: Connection, weighed: pl.DataFrame, live: Version | None, merged_until: int) -> pl.DataFrame:
+def with_pruned_events(
+    conn: Connection, weighed: pl.DataFrame, live: Version | None, merged_until: int
+) -> pl.DataFrame:
     """The stored events, as `TimelineReader.weighed` gives them, with the deleted ones that timelines have.
 
     Both follow the merges up to `merged_until`.

@@ -9,11 +9,19 @@ from collections.abc import Callable, Sequence
 import polars as pl
 
 from freshrec.pipeline.data.ids import MAX_ID_BYTES, normalise_id
-from freshrec.pipeline.data.schemas import EVENT_SCHEMA, GRAPH_SCHEMA, ITEM_SCHEMA, REJECT_SCHEMA, Parsed, ParsedTable
+from freshrec.pipeline.data.schemas import (
+    EVENT_SCHEMA,
+    GRAPH_SCHEMA,
+    ITEM_SCHEMA,
+    REJECT_SCHEMA,
+    Parsed,
+    ParsedTable,
+    StoredColumns,
+)
 from freshrec.pipeline.ingestion.interest import interest
-from freshrec.pipeline.ingestion.parser.catalogue import check_graph
+from freshrec.pipeline.ingestion.parser.catalogue import check_graph, check_items
 from freshrec.pipeline.ingestion.parser.checks import check_events
-from freshrec.pipeline.ingestion.parser.columns import EVENTS, GRAPH
+from freshrec.pipeline.ingestion.parser.columns import EVENTS, GRAPH, items_kind
 from freshrec.pipeline.ingestion.parser.frames import frame_rows
 from freshrec.pipeline.ingestion.parser.records import MAX_NESTING, MAX_RECORD_BYTES, record_rows
 from freshrec.pipeline.settings.reading import ReadingSettings
@@ -32,6 +40,7 @@ __all__ = [
     "normalise_id",
     "parse_frame",
     "parse_graph",
+    "parse_item_records",
     "parse_records",
 ]
 
@@ -42,6 +51,14 @@ def parse_records(values: Sequence[bytes | None], origin: Callable[[int], str], 
     `origin` is called with a record's index, for rejects only.
     """
     return check_events(record_rows(values, origin, EVENTS, settings), settings)
+
+
+def parse_item_records(
+    values: Sequence[bytes | None], origin: Callable[[int], str], settings: ReadingSettings, stored: StoredColumns
+) -> ParsedTable:
+    """The same for catalogue rows. More attributes than a catalogue may have raise FreshrecError."""
+    rows = record_rows(values, origin, items_kind(stored.attribute_keys), settings)
+    return check_items(rows, settings, stored.vector_length)
 
 
 def parse_frame(frame: pl.DataFrame, settings: ReadingSettings, source: str) -> Parsed:
