@@ -63,7 +63,8 @@ def list_users(conn: Connection, version: Version) -> list[str]:
 
 def recent_users(conn: Connection, count: int) -> list[str]:
     """Some of the users seen last, first those who have gained an interest."""
-    query = select(memories.c.user_id, func.length(memories.c.interests))
+    merged_away = exists().where(_other.c.user_id == memories.c.user_id, func.length(_other.c.timeline) == 0)
+    query = select(memories.c.user_id, func.length(memories.c.interests)).where(~merged_away)
     sizes = dict(conn.execute(query.order_by(memories.c.last_seen.desc()).limit(500)).all()[::-1])
     least = min(sizes.values(), default=0)
     return sorted(sizes, key=lambda user: (sizes[user] == least, sizes[user], user))[:count]

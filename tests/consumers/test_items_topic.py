@@ -64,7 +64,7 @@ def test_changes_apply_in_order_and_once_and_bad_records_are_rejects(store, item
         {"item_id": "c", "price": 4},
         {"item_id": "long", "x" * 300: 1},
         (b'{"id": "d"}',),
-        (None,),
+        (b"",),
         (b"\xff",),
     )
     assert drain(store, items.settings, start="latest") == Counts()
@@ -170,7 +170,8 @@ def test_a_published_file_gives_the_catalogue_that_loading_it_gives(sqlite_store
     settings, path = ItemsTopic(brokers, topic).settings, tmp_path / "items.csv"
     path.write_text(
         "sku;name;genres;hidden;available_from;vector;weight;cost;Zip;colours;sizes;sold;due;fresh;note\n"
-        "a;Tent;x|y;no;2024-01-31 10:00;0.1|0.2;1,234;3,49 €;01234;red|blue;[1, 2];2024-02-01 09:00;01/02/2024;yes;a: b\n"
+        "a;Tent;x|y;no;2024-01-31 10:00;0.1|0.2;1,234;3,49 €;01234;red|blue;[1, 2];"
+        "2024-02-01 09:00;01/02/2024;yes;a: b\n"
         "b;;;yes;;;2,5;1.234,50 €;12345;red;;;25/02/2024;0;\n"
         "a;Tent for two\n"
         ";No id\n",
@@ -179,6 +180,6 @@ def test_a_published_file_gives_the_catalogue_that_loading_it_gives(sqlite_store
     reading = settings.replace(time_zone="Europe/Paris")
     assert publish_items(item_chunks(path, reading, NO_COLUMNS), settings) == 3
     drain(sqlite_store, settings)
-    with Freshrec(reading, db=f"sqlite:///{tmp_path}/loaded.db") as rec:
+    with Freshrec(reading.replace(db=f"sqlite:///{tmp_path}/loaded.db")) as rec:
         assert set(rec.items(path).attributes.values()) == {"number", "text", "flag", "time", "list"}
         assert_frame_equal(read(sqlite_store, read_items), read(rec.store, read_items))

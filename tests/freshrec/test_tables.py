@@ -66,14 +66,18 @@ def test_a_pandas_table_may_have_an_index_of_ids_gaps_and_mixed_columns(sqlite_u
 
 @pytest.mark.parametrize("source", [7, pd.DataFrame([[1, 2]], columns=["item_id"] * 2)], ids=["number", "twins"])
 def test_what_is_no_table_is_refused_in_plain_words(sqlite_url, source):
-    with Freshrec(sqlite_url) as rec, pytest.raises(FreshrecError, match="Cannot read this .* as a table"):
+    with Freshrec(sqlite_url) as rec, pytest.raises(FreshrecError, match=r"Cannot read this .* as a table"):
         rec.items(source)
 
 
 def test_neither_library_is_needed_and_pandas_works_without_pyarrow(sqlite_url):
     script = f"""
 import sys
-sys.modules["pyarrow"] = None
+class WithoutArrow:
+    def find_spec(self, name, *_):
+        if name == "pyarrow":
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, WithoutArrow())
 import freshrec, polars as pl
 rec = freshrec.Freshrec({sqlite_url!r})
 rec.items(pl.DataFrame({{"item_id": ["a"]}}))

@@ -119,7 +119,7 @@ def test_only_catalogue_items_are_served_on_every_path_and_replica(tmp_path):
         others = [*rec.similar("i1", 1000), *(item for one in rec.interests("u1") for item in one.items)]
         return {item for one in lists for item in ids(one)} | {item.item_id for item in others}
 
-    kept = shop().items.head(60)
+    kept = shop().items.filter(pl.col("item_id").str.slice(1).cast(int) <= 60)
     listed = set(kept["item_id"])
     with shop_store(tmp_path) as rec, serving(rec) as client:
         rec.ingest(clicks("ada", ["unlisted"]))

@@ -8,9 +8,9 @@ import sqlalchemy as sa
 
 from freshrec import Freshrec, FreshrecError
 from freshrec.pipeline.serving.view import View
-from freshrec.pipeline.settings.units import DAY, SECOND
+from freshrec.pipeline.settings.units import DAY, SECOND, format_moment
 from freshrec.pipeline.store import merges as stored_merges
-from freshrec.pipeline.store.memories import read_memories
+from freshrec.pipeline.store.memories import read_memories, recent_users
 from freshrec.pipeline.store.schema import metadata
 from freshrec.pipeline.training import operations
 from freshrec.pipeline.training.jobs import next_job
@@ -115,6 +115,7 @@ def test_a_new_user_gets_the_list_and_the_memory_that_they_had_as_a_visitor(rec,
         rec.refresh(flush=True)
     with rec.store.read() as conn:
         assert read_memories(conn, rec.versions()[-2], ["u1"]) == rows, "the older version has not changed"
+        assert {"u1", "ada"} & set(recent_users(conn, 500)) == {"ada"}
         now = read_memories(conn, rec.versions()[-1], ["ada", "u1"])
     assert (now["ada"][1:], now["u1"][1:]) == (rows["u1"][1:], (b"", b""))
 
@@ -181,7 +182,7 @@ def test_moved_events_leave_the_counts_with_an_excluded_user_and_come_back(rec):
     assert not counted()
     rec.clear_exclusions()
     assert counted()
-    rec.exclude(start=END, until=END + SECOND)
+    rec.exclude(start=format_moment(END), until=format_moment(END + SECOND))
     assert not counted()
 
 
