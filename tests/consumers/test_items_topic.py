@@ -179,7 +179,7 @@ def test_a_published_file_gives_the_catalogue_that_loading_it_gives(sqlite_store
     )
     reading = settings.replace(time_zone="Europe/Paris")
     assert publish_items(item_chunks(path, reading, NO_COLUMNS), settings) == 3
-    drain(sqlite_store, settings)
+    drain(sqlite_store, reading)
     with Freshrec(reading.replace(db=f"sqlite:///{tmp_path}/loaded.db")) as rec:
         assert set(rec.items(path).attributes.values()) == {"number", "text", "flag", "time", "list"}
         assert_frame_equal(read(sqlite_store, read_items), read(rec.store, read_items))
