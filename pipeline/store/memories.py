@@ -56,12 +56,15 @@ def read_memories(conn: Connection, version: Version | None, users: Iterable[str
 
 
 def list_users(conn: Connection, version: Version) -> list[str]:
-    return list(conn.scalars(select(memories.c.user_id).where(_seen_by(version))))
+    """Those who have an event. A visitor who was merged has a row with none."""
+    has_events = func.length(memories.c.timeline) > 0
+    return list(conn.scalars(select(memories.c.user_id).where(_seen_by(version), has_events)))
 
 
 def recent_users(conn: Connection, count: int) -> list[str]:
     """Some of the users seen last, first those who have gained an interest."""
-    query = select(memories.c.user_id, func.length(memories.c.interests))
+    merged_away = exists().where(_other.c.user_id == memories.c.user_id, func.length(_other.c.timeline) == 0)
+    query = select(memories.c.user_id, func.length(memories.c.interests)).where(~merged_away)
     sizes = dict(conn.execute(query.order_by(memories.c.last_seen.desc()).limit(500)).all()[::-1])
     least = min(sizes.values(), default=0)
     return sorted(sizes, key=lambda user: (sizes[user] == least, sizes[user], user))[:count]
@@ -115,6 +118,20 @@ def delete_idle(conn: Connection, before: int) -> None:
 def delete_user(conn: Connection, user_id: str) -> None:
     for table in (memories, exemplars, exclusions):
         conn.execute(delete(table).where(among(conn, table.c.user_id, [user_id])))
+
+
+def timelines_by_version(conn: Connection, user_id: str) -> dict[int, bytes]:
+    c = memories.c
+    rows = conn.execute(select(c.version, c.timeline, c.timeline_format).where(c.user_id == user_id)).all()
+    for timeline_format in {row[2] for row in rows}:
+        check_format("timeline", timeline_format)
+    return {version: timeline for version, timeline, _ in rows}
+
+
+def cut_timeline(conn: Connection, user_id: str, version: int, timeline: bytes, last_seen: int) -> None:
+    """For erasure alone: keep only part of a stored timeline, and drop the memory that was made from all of it."""
+    row = (memories.c.user_id == user_id) & (memories.c.version == version)
+    conn.execute(update(memories).where(row).values(timeline=timeline, interests=b"", last_seen=last_seen))
 
 
 def read_exclusions(conn: Connection, fence: int | None = None) -> list[Exclusion]:
