@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from freshrec.pipeline.data.ids import normalise_id
+from freshrec.pipeline.data.ids import VISITOR, normalise_id
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.serving.request import LIST_OPTIONS, PAIR_OPTIONS, Options, Request
 from freshrec.pipeline.settings.stream import WindowSettings
@@ -64,7 +64,8 @@ def as_request(options: Mapping[str, Any], kind: str | None = None, items: Itera
 
 
 def as_ids(values: Iterable[object]) -> Iterator[str]:
-    return map(as_id, _several(values))
+    """None stands for a visitor."""
+    return (VISITOR if value is None else as_id(value) for value in _several(values))
 
 
 def _several(values: Iterable[object]) -> Iterable[object]:

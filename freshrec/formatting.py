@@ -4,6 +4,11 @@ from collections.abc import Container
 
 from freshrec.pipeline.settings.units import SECOND, format_moment
 
+GOAL_HINT = (
+    "This log has purchases beside other events, and only a purchase makes an item seen. To rank for purchases too, "
+    "give their event type as the goal, as in `--goal purchase`."
+)
+
 
 def cell(value: object) -> str:
     if isinstance(value, float):

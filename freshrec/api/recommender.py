@@ -17,12 +17,14 @@ lazy from sqlalchemy import Connection
 from freshrec.arguments import as_id, as_ids, as_moment, as_request, as_window
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.progress import track
+from freshrec.pipeline.serving.request import MAX_AUDIENCE, Request
 from freshrec.pipeline.settings import Settings, load_settings
 from freshrec.pipeline.store import events, rejects, tasks, versions
 from freshrec.pipeline.store.database import Store
 from freshrec.pipeline.store.versions import Version
 from freshrec.pipeline.training import operations
 from freshrec.pipeline.training.status import Status, read_status
+from freshrec.shelves import Shelves
 lazy from freshrec.export import export, lists_table
 lazy from freshrec.inputs import Input, event_chunks, graph_chunks, growing, item_chunks, read_ahead
 lazy from freshrec.pipeline.data.schemas import NO_COLUMNS
@@ -37,7 +39,8 @@ lazy from freshrec.pipeline.ingestion.loading import (
     stored_columns,
 )
 lazy from freshrec.pipeline.ingestion.windows import close_windows, flush_windows
-lazy from freshrec.pipeline.serving.answers import Item, Recommendation
+lazy from freshrec.pipeline.serving.answers import Item, Recommendation, User
+lazy from freshrec.pipeline.serving.audience import keenest
 lazy from freshrec.pipeline.serving.interests import Interest
 lazy from freshrec.pipeline.serving.view import View
 lazy from freshrec.pipeline.store.catalogue import upsert_graph
@@ -55,6 +58,7 @@ class Freshrec:
 
     def __init__(self, db: str | Settings | None = None, *, config: str | Path | None = None, **settings: Any) -> None:
         self.settings = db.replace(**settings) if isinstance(db, Settings) else load_settings(config, db=db, **settings)
+        self._shelves = Shelves(self.settings)
         self.store = Store(self.settings.db.get_secret_value())
         self._answering = threading.Lock()
 
@@ -130,34 +134,45 @@ class Freshrec:
         return retrain(self._refresher)
 
     def recommend(self, user: object, k: int = 20, **options: Any) -> Recommendation:
-        """A list for one user. docs/serving.md describes the options, which every method that makes lists takes."""
+        """A list for one user, or with None for a visitor. Every method that makes lists takes the same options."""
         return next(self.recommend_many([user], k, **options))
 
     def recommend_many(self, users: Iterable[object], k: int = 20, **options: Any) -> Iterator[Recommendation]:
         """A list for each user, in order, many times faster than one call each."""
-        request = as_request(options | {"k": k})
-        for batch in batched(as_ids(users), _USERS_AT_ONCE, strict=False):
-            with self._viewing() as (conn, view):
-                timelines = view.timelines(conn, list(dict.fromkeys(batch)))
-                answers = {answer.user_id: answer for answer in view.recommend(request, timelines)}
-            yield from (answers[user] for user in batch)
+        return self._answers(users, as_request(options | {"k": k}))
+
+    def shelf(self, name: str, user: object = None, k: int | None = None, **options: Any) -> Recommendation:
+        """The list of a shelf in the settings. The options add to its rules, and replace its other options."""
+        request = self._shelves.request(name, options | {"k": k})
+        try:
+            return next(self._answers([user], request))
+        except FreshrecError:
+            self._shelves.check(self._view.catalogue, name)  # If the shelf is at fault, this says where.
+            raise
 
     def recommend_table(self, users: Iterable[object], k: int = 20, **options: Any) -> pl.DataFrame:
         """The lists of these users from one version, with the columns of `export`. A repeated user has one list."""
         if hasattr(users, "columns"):  # Iterating over a table would give its columns, or their names.
             raise FreshrecError('Give the ids, not a whole table: for example table["user_id"].')
         request, distinct = as_request(options | {"k": k}), list(dict.fromkeys(as_ids(users)))
-        with self._viewing() as (conn, view):
+        with self._viewing(request) as (conn, view):
             return lists_table(conn, view, distinct, request)
 
     def recommend_session(self, items: Sequence[object], k: int = 20, **options: Any) -> Recommendation:
         """For an anonymous visitor who has just seen these items, oldest first."""
-        with self._viewing() as (_, view):
-            return view.recommend_to_visitor(as_request(options | {"k": k}, items=items))
+        return next(self._answers([None], as_request(options | {"k": k}, items=items)))
 
     def similar(self, item: object, k: int = 20, **options: Any) -> list[Item]:
-        with self._viewing() as (_, view):
-            return view.recommend_to_visitor(as_request(options | {"k": k}, "similar", [item])).items
+        return next(self._answers([None], as_request(options | {"k": k}, "similar", [item]))).items
+
+    def audience(self, item: object, k: int = 1000, *, exclude_seen: bool | None = None) -> list[User]:
+        """The users most likely to want an item, of those whose lists it may be in."""
+        if not 1 <= k <= MAX_AUDIENCE:
+            raise FreshrecError(f"k must be from 1 to {MAX_AUDIENCE}, not {k!r}.")
+        with self._viewing() as (conn, view):
+            users = view.users(conn)
+            parts = track(batched(users, _USERS_AT_ONCE, strict=False), "Scoring")
+            return keenest(users, [view.wanting(as_id(item), exclude_seen, view.timelines(conn, p)) for p in parts], k)
 
     def unmatched(self, **options: Any) -> dict[str, list[str]]:
         """By option, the items, categories and domains that the store does not know."""
@@ -170,8 +185,8 @@ class Freshrec:
 
     def export(self, path: str | Path, what: str = "lists", k: int = 20, **options: Any) -> int:
         """Write `lists`, `items` or `interests` to a Parquet or CSV file, and count the rows."""
-        with self._viewing() as (conn, view):
-            return export(conn, view, Path(path), what, as_request(options | {"k": k}))
+        with self._viewing(request := as_request(options | {"k": k})) as (conn, view):
+            return export(conn, view, Path(path), what, request)
 
     def titles(self, items: list[str]) -> list[str | None]:
         with self._viewing() as (_, view):
@@ -249,8 +264,17 @@ class Freshrec:
     def _view(self) -> View:
         return View(self.settings)
 
+    def _answers(self, users: Iterable[object], request: Request) -> Iterator[Recommendation]:
+        for batch in batched(as_ids(users), _USERS_AT_ONCE, strict=False):
+            with self._viewing(request) as (conn, view):
+                distinct = list(dict.fromkeys(batch))
+                answers = dict(zip(distinct, view.recommend(request, view.timelines(conn, distinct)), strict=True))
+            yield from (answers[user] for user in batch)
+
     @contextmanager
-    def _viewing(self) -> Iterator[tuple[Connection, View]]:
+    def _viewing(self, request: Request | None = None) -> Iterator[tuple[Connection, View]]:
         with self._answering, self.store.read() as conn:
+            if request:
+                self._view.prepare_for(request)
             self._view.sync(conn)
             yield conn, self._view

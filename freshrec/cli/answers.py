@@ -28,15 +28,20 @@ def recommend(
     users: Annotated[
         Path | None, typer.Option(help="A file of user ids, one a line, or a table with a user column.")
     ] = None,
+    shelf: Annotated[str | None, typer.Option(help="A shelf in the settings, whose options apply.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Recommend items. A user with no events gets what is trending."""
-    wanted = [*(user or []), *(read_users(users, settings) if users else [])]
-    if not wanted:
-        raise FreshrecError("Name at least one user, or give --users FILE.")
+    """Recommend items. With no user, the list is for a visitor."""
+    wanted: list[str | None] = [*(user or []), *(read_users(users, settings) if users else [])]
+    if users and not wanted:
+        raise FreshrecError(f"{users} names no user.")
+    wanted = wanted or [None]
     with freshrec.Freshrec(settings) as rec:
         report_unmatched(rec, options)
-        for answer in rec.recommend_many(wanted, **options):
+        answers = (
+            (rec.shelf(shelf, one, **options) for one in wanted) if shelf else rec.recommend_many(wanted, **options)
+        )
+        for answer in answers:
             if as_json:
                 show_json(answer)
             else:
@@ -54,6 +59,26 @@ def similar(settings: Settings, options: dict[str, Any], item: str, as_json: Jso
             show_json({"item_id": item, "items": items})
         else:
             _show_items(rec, items, f"Like {rec.titles([item])[0] or item}")
+
+
+@command(PANEL, answers=True)
+def audience(
+    settings: Settings,
+    item: str,
+    k: Annotated[int, typer.Option("-k", "--k", help="How many users.")] = 1000,
+    exclude_seen: Annotated[
+        bool | None, typer.Option("--exclude-seen/--include-seen", help="Leave out those who have had the item.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show the users most likely to want an item."""
+    with freshrec.Freshrec(settings) as rec:
+        users = rec.audience(item, k, exclude_seen=exclude_seen)
+        if as_json:
+            show_json({"item_id": item, "users": users})
+        else:
+            rows = [(one.user_id, one.score) for one in users]
+            show_table(["user_id", "score"], rows, f"Likely to want {rec.titles([item])[0] or item}")
 
 
 @command(PANEL, answers=True)
@@ -75,7 +100,7 @@ def report_unmatched(rec: freshrec.Freshrec, options: dict[str, Any]) -> None:
 
 def show_recommendation(rec: freshrec.Freshrec, answer: Recommendation) -> None:
     version = f"version {answer.version}" if answer.version else "no version yet"
-    _show_items(rec, answer.items, f"For {answer.user_id}: {answer.source}, {version}")
+    _show_items(rec, answer.items, f"For {answer.user_id or 'a visitor'}: {answer.source}, {version}")
 
 
 def show_interests(rec: freshrec.Freshrec, user: str) -> None:

@@ -14,12 +14,15 @@ _FLAGS = frozendict(k=("-k", "--k"), exclude_seen=("--exclude-seen/--include-see
 
 
 def with_request(function: Command) -> Command:
-    """Give a command a flag for each option. It gets their values as its second argument, by name."""
+    """Give a command a flag for each option. It gets their values as its second argument, by name.
+
+    A flag that was not given is left out.
+    """
 
     @wraps(function)
     def run(settings: Settings, **given: Any) -> None:
         options = {name: given.pop(name) for name in Options.model_fields}
-        function(settings, options, **given)
+        function(settings, {name: value for name, value in options.items() if value is not None}, **given)
 
     first, _, *own = inspect.signature(function).parameters.values()
     set_parameters(run, [first, *own, *map(_parameter, Options.model_fields)])
@@ -29,13 +32,11 @@ def with_request(function: Command) -> Command:
 def _parameter(name: str) -> inspect.Parameter:
     field, several = Options.model_fields[name], name in LIST_OPTIONS
     flags = _FLAGS.get(name, (f"--{name.replace('_', '-')}",))
-    option = typer.Option(*flags, help=f"{field.description}{' May be repeated.' * several}")
+    shown = False if several or field.default in (None, False) else str(field.default)
+    option = typer.Option(*flags, help=f"{field.description}{' May be repeated.' * several}", show_default=shown)
     kind: Any = (
-        list[str] | None
-        if several
-        else str | None
-        if {Label, ConditionText} & set(get_args(field.annotation))
-        else field.annotation
+        list[str] if several else str if {Label, ConditionText} & set(get_args(field.annotation)) else field.annotation
     )
-    default = None if several else field.default
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+    )

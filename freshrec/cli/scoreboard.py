@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from freshrec.cli.data import report_rejects, summary
 from freshrec.cli.output import say, show, show_table
-from freshrec.formatting import when
+from freshrec.formatting import GOAL_HINT, when
 from freshrec.pipeline.settings.units import format_duration
 lazy from freshrec.api.recommender import Freshrec
 lazy from freshrec.pipeline.backtest.summary import Backtest
@@ -23,8 +23,16 @@ def describe_version(version: Version) -> str:
     text = f"Version {version.number} {how} {version.events:,} events up to {when(version.cutoff.end)}"
     text += f" in {metrics['seconds']:.1f} s."
     if version.root == version.number and version.settings.get("exclude_seen") is None:
+        goal = version.settings.get("goal")
+        events, seen = (
+            ("goal events", "their")
+            if goal
+            else ("purchases", "bought")
+            if metrics.get("lacks_goal")
+            else ("events", "seen")
+        )
         text += (
-            " Few events are repeats, so seen items are left out of lists."
+            f" Few {events} are repeats, so {seen} items are left out of lists."
             if metrics["excludes_seen"]
             else " People come back to items here, so seen items stay in lists."
         )
@@ -45,6 +53,8 @@ def replay_narrator(rec: Freshrec, *, picked: bool = False) -> Callable[[Counts 
 
 
 def show_scoreboard(versions: list[Version]) -> None:
+    if versions and versions[-1].metrics.get("lacks_goal"):
+        say(GOAL_HINT)
     scored = list({v.last_task: v for v in reversed(versions) if "next_event_recall" in v.metrics}.values())[::-1]
     if not scored:
         return
@@ -57,7 +67,7 @@ def show_scoreboard(versions: list[Version]) -> None:
 
     rows.append(["all", sum(version.events for version in scored), *map(mean, _SCORES)])
     columns = ["window ending", "events", "next window", "trending", "next event", "trending"]
-    show_table(columns, rows, "Recall@20, scored before learning")
+    show_table(columns, rows, f"Recall@20{_on(scored[-1].settings.get('goal'))}, scored before learning")
 
 
 def show_backtest(result: Backtest) -> None:
@@ -91,7 +101,10 @@ def show_backtest(result: Backtest) -> None:
                 }
             )
         queries = sum(window.queries[horizon] for window in result.windows if horizon in window.scored)
-        _show_filled(rows, f"{horizon.replace('_', ' ').capitalize()}, at 20, on {queries:,} queries")
+        _show_filled(rows, f"{horizon.replace('_', ' ').capitalize()}, at 20{_on(result.goal)}, on {queries:,} queries")
+    if result.carts:
+        carts = [[name, one.mean, f"{one.low:.4f} to {one.high:.4f}"] for name, one in result.cart_recall.items()]
+        show_table(["", "recall", "95% interval"], carts, f"The rest of a cart, at 10, on {result.carts:,} baskets")
     recipes = [contender for contender in result.contenders if contender.kind == "recipe"]
     costs = [
         {"": one.name, "training, s": one.training_seconds, "refresh, s": one.refresh_seconds, "refused": one.refused}
@@ -101,6 +114,12 @@ def show_backtest(result: Backtest) -> None:
     if clicks := [{"": one.name, **one.clicks} for one in result.contenders if one.clicks]:
         _show_filled([*clicks], "The model before each window: against sampled negatives, and on ratings")
     show(result.verdict)
+    if result.lacks_goal:
+        show(GOAL_HINT)
+
+
+def _on(goal: Sequence[str] | None) -> str:
+    return f" for {', '.join(goal)}" if goal else ""
 
 
 def _show_filled(rows: Sequence[Mapping[str, object]], title: str) -> None:

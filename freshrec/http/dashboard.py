@@ -17,8 +17,8 @@ from freshrec.formatting import when
 from freshrec.http.engine import Engine
 from freshrec.http.examples import EXAMPLES
 from freshrec.http.metrics import Metrics
-from freshrec.http.replies import read_store, status_of
-from freshrec.pages import charts, render
+from freshrec.http.replies import page, read_store, status_of
+from freshrec.pages import charts
 from freshrec.pipeline.data.timelines import Timelines
 from freshrec.pipeline.errors import FreshrecError, NoInterestsError, NotFoundError
 from freshrec.pipeline.evaluation.scoring import HORIZONS, Horizon
@@ -34,11 +34,6 @@ from freshrec.pipeline.store.rejects import list_rejects
 from freshrec.pipeline.store.versions import Version, list_versions, live_lineage
 from freshrec.pipeline.training.status import read_status
 
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
-    "form-action 'self'; frame-ancestors 'none'",
-    "Cache-Control": "no-store",
-}
 _ROWS_SHOWN = 10
 _SECONDS = 10
 
@@ -59,9 +54,9 @@ def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine, m
     @app.get("/", include_in_schema=False)
     async def overview() -> HTMLResponse:
         try:
-            return _page("overview.html", **await read_store(store, read_overview, _SECONDS))
+            return page("overview.html", **await read_store(store, read_overview, _SECONDS))
         except FreshrecError as error:
-            return _page("problem.html", status_of(error), message=str(error))
+            return page("problem.html", status_of(error), message=str(error))
 
     @app.get("/user", include_in_schema=False)
     async def user(
@@ -75,17 +70,17 @@ def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine, m
         try:
             events, total = await read_store(store, read_history, _SECONDS)
             found = await engine.look(lambda view, timelines: _user(view, timelines, events), [user_id])
-            return _page(
+            return page(
                 "user.html", user_id=user_id, events=events[::-1], total=total, skip=skip, page=_ROWS_SHOWN, **found
             )
         except FreshrecError as error:
-            return _page("problem.html", status_of(error), message=str(error))
+            return page("problem.html", status_of(error), message=str(error))
 
     @app.get("/docs", include_in_schema=False)
     async def docs() -> HTMLResponse:
         families = text_string_to_metric_families((await metrics.scrape()).decode())
         shown = [one for one in families if one.name.startswith("freshrec_") and not one.name.endswith("_created")]
-        return _page("docs.html", api=app.openapi(), examples=EXAMPLES, metrics=shown)
+        return page("docs.html", api=app.openapi(), examples=EXAMPLES, metrics=shown)
 
     @app.exception_handler(HTTPException)
     async def wrong_address(request: HTTPRequest, error: HTTPException) -> Response:
@@ -94,11 +89,7 @@ def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine, m
             return await http_exception_handler(request, error)
         root = "../" * (request.scope["path"].count("/") - 1) or "./"
         message = "There is no page at this address. The links above lead to those that there are."
-        return _page("problem.html", error.status_code, message=message, root=root)
-
-
-def _page(template: str, code: int = 200, /, **values: Any) -> HTMLResponse:
-    return HTMLResponse(render(template, **values), code, _HEADERS)
+        return page("problem.html", error.status_code, message=message, root=root)
 
 
 def _quality(versions: list[Version]) -> dict[Horizon, tuple[charts.Chart, float, float]]:

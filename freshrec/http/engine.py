@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from freshrec.http.follower import Follower, UserCache, gather
+from freshrec.pipeline.data.ids import VISITOR
 from freshrec.pipeline.data.timelines import Timelines
 from freshrec.pipeline.errors import BusyError, NotEnoughDataError
 from freshrec.pipeline.serving.answers import Recommendation
@@ -20,6 +21,7 @@ from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.units import SECOND
 from freshrec.pipeline.store.database import Store
 from freshrec.pipeline.store.heartbeats import Heartbeat
+from freshrec.shelves import Shelves
 
 _JOBS_AT_ONCE = 64
 _ITEMS_AT_ONCE = 2000
@@ -37,6 +39,9 @@ class _Job:
 class Engine:
     def __init__(self, store: Store, settings: Settings) -> None:
         self.view, self._patience = View(settings), settings.database_patience / SECOND
+        self.shelves = Shelves(settings)
+        for request in self.shelves.requests.values():
+            self.view.prepare_for(request)
         self.follower = Follower(store, self.view)
         self.cache = UserCache(store, settings.cache_megabytes << 20, self._patience)
         self.counts: Counter[str] = Counter(personal=0, trending=0, degraded=0, calls=0)
@@ -63,13 +68,16 @@ class Engine:
 
     async def recommend(self, users: Sequence[str], request: Request) -> list[Recommendation]:
         """A long batch goes in parts, so that single requests get their turn in between."""
+        if self.view.prepare_for(request):
+            await self.catch_up()
         step, answers = max(1, _ITEMS_AT_ONCE // max(request.offset + request.k, 40)), []
         for start in range(0, len(users), step):
             answers += await self._submit(users[start : start + step], request)
         return answers
 
-    async def recommend_to_visitor(self, request: Request) -> Recommendation:
-        return await self.look(lambda view, _: view.recommend_to_visitor(request))
+    async def recommend_to(self, user: str | None, request: Request) -> Recommendation:
+        """None stands for a visitor."""
+        return (await self.recommend([user or VISITOR], request))[0]
 
     async def look[T](self, work: Callable[[View, Timelines], T], users: Sequence[str] = ()) -> T:
         """Call a function with the view and these distinct users' timelines."""

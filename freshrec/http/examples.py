@@ -26,10 +26,16 @@ _ITEM = {"item_id": "tent-2", "title": "Tent for two", "categories": ["Camping"]
 _KEPT: dict[str, object] = {"attributes": {"price": "number"}, "vector_length": None, "notes": []}
 _INTEREST = {"number": 1, "label": "Camping", "new": False, "items": [{"item_id": "stove-1", "score": 0.82}]}
 
+# By path. Where two routes share one, the method tells them apart.
 EXAMPLES = frozendict(
     {
         "/recommend/{user_id}": Example(
             "/recommend/u1?k=1&exclude=tent-2&exclude=mat-9", _LIST | {"unmatched": {"exclude": ["mat-9"]}}
+        ),
+        "GET /recommend": Example("/recommend?kind=together&items=tent-2&k=1", _LIST | {"user_id": None}),
+        "/shelves/{name}": Example("/shelves/home?user_id=u1&k=1", _LIST),
+        "/audience/{item_id}": Example(
+            "/audience/tent-2?k=1", {"item_id": "tent-2", "users": [{"user_id": "u1", "score": 3.2}]}
         ),
         "/recommend": Example("/recommend", [_LIST], {"users": ["u1"], "k": 1}),
         "/session": Example("/session", _LIST | {"user_id": None}, {"items": ["tent-2"], "k": 1}),

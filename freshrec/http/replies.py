@@ -1,4 +1,4 @@
-"""JSON out, and every refusal as a status with one plain message."""
+"""JSON and pages out, and every refusal as a status with one plain message."""
 
 from collections.abc import Callable
 
@@ -6,8 +6,10 @@ import anyio
 import msgspec
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
 from sqlalchemy import Connection
 
+from freshrec.pages import render
 from freshrec.pipeline.errors import (
     BusyError,
     ConflictError,
@@ -26,11 +28,20 @@ _STATUSES: dict[type[Exception], int] = {
     NotEnoughDataError: 503,
     StoreUnavailableError: 503,
 }
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+    "form-action 'self'; frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+}
 _encode = msgspec.json.Encoder().encode
 
 
 def reply(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     return Response(_encode(value), status, headers, "application/json")
+
+
+def page(template: str, code: int = 200, /, **values: object) -> HTMLResponse:
+    return HTMLResponse(render(template, **values), code, _PAGE_HEADERS)
 
 
 def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> Response:

@@ -12,7 +12,7 @@ import uvicorn
 from fastapi import FastAPI
 from starlette.types import ASGIApp
 
-from freshrec.http import admin, answers, dashboard, intake, probes
+from freshrec.http import admin, answers, dashboard, explore, intake, probes
 from freshrec.http.engine import Engine
 from freshrec.http.guard import Guard, check_keys
 from freshrec.http.metrics import Metrics, Timing
@@ -32,11 +32,12 @@ def make_app(store: Store, settings: Settings, engine: Engine) -> ASGIApp:
     # FastAPI's own documentation pages load their scripts from another host.
     app = FastAPI(title="freshrec", version=_release(), docs_url=None, redoc_url=None)
     metrics = Metrics(store, settings, engine)
-    answers.add_routes(app, engine)
+    answers.add_routes(app, store, engine)
     intake.add_routes(app, store, settings, engine)
     probes.add_routes(app, store, settings, engine, metrics)
     admin.add_routes(app, store, engine)
     dashboard.add_routes(app, store, settings, engine, metrics)
+    explore.add_routes(app, engine)
     explain_errors(app)
     return Timing(Guard(Shortcut(app, engine), settings), metrics)
 
@@ -64,6 +65,8 @@ def serve(settings: Settings, stop: threading.Event, *, open_browser: bool = Fal
         # In a thread, uvicorn leaves the signals to the caller.
         thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
         engine.follower.tried.wait(_FIRST_LOAD_SECONDS)
+        if len(engine.view.catalogue.items):  # A new deployment's catalogue may be yet to come.
+            engine.shelves.check(engine.view.catalogue)
         _favour_requests()
         url = _url(listener)
         thread.start()

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, Field
 
 from freshrec.pipeline.data.ids import MAX_ID_BYTES, normalise_id
-from freshrec.pipeline.serving.request import MAX_K, Options, Request
+from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.serving.request import MAX_K, Label, Options, Request
 
 MAX_USERS = 1000
 MAX_ITEMS_A_REPLY = 100_000
@@ -14,6 +15,10 @@ Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_BYTES), AfterValidator
 
 
 def to_request(options: Options, **more: Any) -> Request:
+    """`more` are the options that the route itself gives. Its `kind` and `items` cannot be given twice."""
+    for name in ("kind", "items"):
+        if more.get(name) and getattr(options, name) not in (more[name], Options.model_fields[name].default):
+            raise FreshrecError(f"This route gives {name} itself. Leave the option out, or use /recommend.")
     return Request(**{name: getattr(options, name) for name in Options.model_fields} | more)
 
 
@@ -21,18 +26,33 @@ class ListOptions(Options):
     explain: bool = Field(True, description=Options.model_fields["explain"].description)
 
 
+class VisitOptions(ListOptions):
+    user_id: Annotated[Label, AfterValidator(normalise_id)] | None = Field(
+        None, description="Whose list it is. Without it, or empty, a visitor's."
+    )
+
+
+class AudienceOptions(BaseModel):
+    model_config = Options.model_config
+
+    k: int = Field(1000, ge=1, le=MAX_ITEMS_A_REPLY, description="How many users.")
+    exclude_seen: bool | None = Field(
+        None, description="Leave out those who have had the item. By default as in lists."
+    )
+
+
 class UsersBody(ListOptions):
     users: list[Id] = Field(min_length=1, max_length=MAX_USERS, description="User ids.")
 
 
 class SessionBody(ListOptions):
-    items: list[Id] = Field(max_length=MAX_K, description="What the visitor has just seen, oldest first.")
+    items: tuple[Id, ...] = Field(max_length=MAX_K, description="What the visitor has just seen, oldest first.")
 
 
 class RerankBody(ListOptions):
     k: int = Field(MAX_K, ge=1, le=MAX_K, description="How many items; by default all that are eligible.")
     user_id: Id = Field(description="Whose order it is.")
-    items: list[Id] = Field(max_length=MAX_K, description="The items to put in order.")
+    items: tuple[Id, ...] = Field(max_length=MAX_K, description="The items to put in order.")
 
 
 class _Body(BaseModel):

@@ -5,7 +5,7 @@ import re
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from freshrec.formatting import cell, when
+from freshrec.formatting import GOAL_HINT, cell, when
 from freshrec.pipeline.settings.units import format_duration, format_span
 
 HORIZON_NAMES = {"next_window": "Next window", "next_event": "Next event"}
@@ -24,7 +24,12 @@ _templates = Environment(
     loader=PackageLoader(__name__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
 _templates.filters |= {"cell": cell, "when": when, "span": format_span, "code": _with_code, "duration": format_duration}
-_templates.globals |= {"root": "./", "horizon_names": HORIZON_NAMES, "horizon_notes": HORIZON_NOTES}
+_templates.globals |= {
+    "root": "./",
+    "goal_hint": GOAL_HINT,
+    "horizon_names": HORIZON_NAMES,
+    "horizon_notes": HORIZON_NOTES,
+}
 
 
 def render(template: str, **values: object) -> str:

@@ -67,7 +67,7 @@ class Backtest:
     winner: str | None
     verdict: str
     goal: tuple[str, ...] = ()
-    has_purchases: bool = False
+    lacks_goal: bool = False
     """Whether the log has purchases beside other events, and no goal is set."""
     carts: int = 0
     cart_recall: dict[str, Interval] = field(default_factory=dict)
@@ -153,7 +153,7 @@ def summarise(split: TimeSplit, entries: list[Predictions]) -> Backtest:
         winner,
         verdict,
         goal=goal,
-        has_purchases=not goal and split.signals.valued is not None,
+        lacks_goal=split.signals.lacks_goal,
         carts=carts,
         cart_recall=_cart_recall(split, entries) if carts >= LEAST_QUERIES else {},
     )

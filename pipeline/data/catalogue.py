@@ -66,9 +66,14 @@ class Catalogue:
         types = {dtype: name for name, dtype in ATTRIBUTE_DTYPES.items()}
         return {name: types[self.items.schema[name]] for name in _attribute_names(self.items)}
 
+    @property
+    def types(self) -> dict[str, AttributeType]:
+        """The type of each column that a request may name."""
+        return _STANDARD_TYPES | self.attributes
+
     def column(self, name: str) -> tuple[pl.Expr, AttributeType]:
         """A column that a request may name, in any letter case and with any separators, and its type."""
-        types = _STANDARD_TYPES | self.attributes
+        types = self.types
         if (found := ({"category": "categories"} | {_plain(one): one for one in types}).get(_plain(name))) is None:
             raise FreshrecError(f"The catalogue has no column {name!r}. It has {', '.join(types)}.")
         return pl.nth(self.items.columns.index(found)).cast(ATTRIBUTE_DTYPES[types[found]]), types[found]

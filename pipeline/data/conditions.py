@@ -52,6 +52,13 @@ class Condition:
         return _Translator(self, column).truth(_parse(self.text))
 
 
+def check_condition(text: str, column: Callable[[str], Column] | None = None) -> None:
+    """Raise if a condition is wrong whatever its values are. Without `column`, any name passes for a column's."""
+    params = dict.fromkeys(node.name for node in _parse(text).find_all(exp.Placeholder))
+    condition = Condition(text, params, dict.fromkeys(item_columns(text)))
+    _Translator(condition, column or (lambda _: None)).truth(_parse(text))
+
+
 def named_params(text: str, params: Params) -> Params:
     """Those that a condition names. The others would only keep equal conditions apart in a cache."""
     names = {node.name for node in _parse(text).find_all(exp.Placeholder)}
@@ -87,7 +94,7 @@ def _children(node: exp.Expr) -> list[exp.Expr]:
 
 
 class _Translator:
-    def __init__(self, condition: Condition, column: Callable[[str], Column]) -> None:
+    def __init__(self, condition: Condition, column: Callable[[str], Column | None]) -> None:
         self._condition, self._column = condition, column
 
     def truth(self, node: exp.Expr) -> pl.Expr:
@@ -192,14 +199,11 @@ class _Translator:
     def _named(self, node: exp.Column) -> _Term:
         if node.table.lower() not in ("", "item") or node.db:
             raise FreshrecError(f"There is no column {_shown(node)}. Only `item.` may stand before a name.")
-        expression, kind = self._column(node.name)
-        if not node.table:
-            return expression, kind
+        if (column := self._column(node.name)) is None or not node.table:
+            return column
         if self._condition.item is None:
-            raise FreshrecError(
-                f"{_shown(node)} is of the first item of a session or of `similar`. Here there is none."
-            )
-        return _literal(self._condition.item[node.name], kind)
+            raise FreshrecError(f"{_shown(node)} is of the first of the request's items. Here there is none.")
+        return _literal(self._condition.item[node.name], column[1])
 
     def _param(self, node: exp.Placeholder) -> str | tuple[str, ...] | None:
         if node.name not in self._condition.params:

@@ -16,6 +16,9 @@ BLANKS = " \t\r\n\u00a0\ufeff"
 _WHOLE = r"^(-?[0-9]+)\.0+$"
 _ROUNDED = r"^[0-9](\.[0-9]+)?[eE]\+[0-9]{2}$"
 
+VISITOR = ""
+"""Stands for someone unknown. No event has this id."""
+
 
 def normalise_id(value: object) -> str:
     """The id that a stored event would have: 7, "7" and "7.0" are one, and 0054890 keeps its zeros."""

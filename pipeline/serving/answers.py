@@ -13,8 +13,16 @@ class Item(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """The catalogue's columns that were asked for."""
 
 
+class User(msgspec.Struct, frozen=True, gc=False):
+    """One of an item's audience."""
+
+    user_id: str
+    score: float
+
+
 class Recommendation(msgspec.Struct, frozen=True, omit_defaults=True):
     user_id: str | None
+    """None for a visitor."""
     items: list[Item]
     version: int | None
     """None before the first training."""

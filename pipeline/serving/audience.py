@@ -1,5 +1,6 @@
 """How much each user wants one item, on a scale that can be compared between users."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from freshrec.pipeline.errors import NotFoundError
 from freshrec.pipeline.ranking.ranker import Ranker
 from freshrec.pipeline.ranking.scorers import Scored
 from freshrec.pipeline.retrieval.search import Search
+from freshrec.pipeline.serving.answers import User
 
 _REFERENCES = 24
 
@@ -38,3 +40,10 @@ def wanting(item: str, timelines: Timelines, ranker: Ranker, search: Search) -> 
     pool = signals.trend.best(rows, len(rows))
     ranker.rank(queries, replace(search, pool=pool, only_pool=True, shortlist=shortlist), 1, watch=watch)
     return found
+
+
+def keenest(users: Sequence[str], scores: Sequence[Array], k: int) -> list[User]:
+    """The `k` users with the highest of the scores, which `wanting` gave for them in parts."""
+    joined = np.concatenate([np.zeros(0), *scores]).round(4)
+    best = np.argsort(-joined, kind="stable")[: min(k, np.count_nonzero(~np.isnan(joined)))]
+    return [User(users[place], float(joined[place])) for place in best.tolist()]

@@ -1,19 +1,13 @@
 """Users' timelines up to their newest event: what a version stored, with the events and merges since."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
-import numpy as np
 import polars as pl
 
 from freshrec.pipeline.data.arrays import Array, Ragged
 from freshrec.pipeline.data.timelines import EVENT, Timelines
-from freshrec.pipeline.settings.units import SECOND
-from freshrec.pipeline.signals.counts import Signals
 from freshrec.pipeline.store.memories import UserRow
 from freshrec.pipeline.versions.users import TimelineReader
-
-_VISITOR_STEP = 30 * SECOND
 
 
 class NewestTimelines:
@@ -57,12 +51,3 @@ class NewestTimelines:
         ):
             self._rewritten[user] = UserRow(number, *blobs)
             self._newer.pop(user, None)
-
-    def of_visitor(self, items: Sequence[str], signals: Signals) -> Timelines:
-        """The timeline of someone unknown who has just seen these items in one session, oldest first."""
-        rows = signals.items.find(items)
-        events = np.zeros(int((rows > 0).sum()), EVENT)
-        events["item"], events["weight"], events["session"], events["rating"] = rows[rows > 0], 1, 1, np.nan
-        events["domain"] = signals.domains.data[events["item"], 0]
-        events["time"] = signals.trend.clock - _VISITOR_STEP * np.arange(len(events), 0, -1)
-        return replace(self._reader.decode({}, [""]), events=Ragged.from_lengths(np.array([len(events)]), events))

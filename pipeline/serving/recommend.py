@@ -17,7 +17,7 @@ from freshrec.pipeline.ranking.reasons import NEW, NEW_ARRIVAL
 from freshrec.pipeline.retrieval.search import Search
 from freshrec.pipeline.serving.answers import Item, Recommendation
 from freshrec.pipeline.serving.filters import ItemFilters
-from freshrec.pipeline.serving.kinds import kind_named
+from freshrec.pipeline.serving.kinds import KINDS
 from freshrec.pipeline.serving.pages import Groups, Quota, lay_out
 from freshrec.pipeline.serving.request import Request
 
@@ -32,7 +32,7 @@ def recommend(
     request: Request, timelines: Timelines, ranker: Ranker, filters: ItemFilters, moment: int, version: int | None
 ) -> list[Recommendation]:
     """A list for each user of the timelines, of the items that are available at `moment`."""
-    kind, unmatched = kind_named(request.kind), filters.unmatched(request)
+    kind, unmatched = KINDS[request.kind](), filters.unmatched(request)
     request = kind.prepare(request)
     queries = kind.timelines(timelines, request, ranker.signals).latest(
         np.arange(len(timelines.users)), ranker.signals.trend.clock
@@ -51,7 +51,7 @@ def recommend(
         extra = _untouched_items(untouched, query, search, request, unknown, quota)
         pages.append(lay_out(ranked, extra, _pins(query, search, request, untouched), quota, request))
     return [
-        Recommendation(user, items, version, "personal" if own else "trending", unmatched)
+        Recommendation(user or None, items, version, "personal" if own else "trending", unmatched)
         for user, items, own in zip(
             timelines.users, _with_fields(pages, request, filters.catalogue), personal, strict=True
         )
@@ -71,7 +71,7 @@ class _Rounds:
     def rank(self, queries: Queries, search: Search, length: int) -> tuple[list[list[Item]], list[bool]]:
         """The start of a round for each query, from its best `length` items, and whether that is personal."""
         request, signals = self._request, self._ranker.signals
-        lists = kind_named(request.kind).rank(
+        lists = KINDS[request.kind]().rank(
             self._ranker, queries, replace(search, size=2 * self._length), request, length
         )
         if request.diversity:  # A round is then one page.

@@ -6,9 +6,11 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from freshrec.pipeline.data.ids import MAX_ID_BYTES, normalise_id
 from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.serving.kinds import KINDS, kind_name
 from freshrec.pipeline.serving.pairs import as_text, pairs
 
 MAX_K = 1000
+MAX_AUDIENCE = 10_000_000
 MAX_EXCLUDED = 100_000
 MAX_CATEGORIES = MAX_RULES = 100
 MAX_BOOSTS = 20
@@ -30,7 +32,7 @@ class Options(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
-    kind: Label = Field("for-you", description="for-you, again, trending, new, similar or together.")
+    kind: Annotated[Label, AfterValidator(kind_name)] = Field("for-you", description=f"One of {', '.join(KINDS)}.")
     items: tuple[ItemId, ...] = Field(
         (), max_length=MAX_K, description="The product page, the cart, or what was just seen, oldest first."
     )

@@ -3,13 +3,13 @@
 import logging
 import threading
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-import msgspec
 import numpy as np
 import polars as pl
 from sqlalchemy import Connection
 
-from freshrec.pipeline.data.arrays import unique
+from freshrec.pipeline.data.arrays import Array, unique
 from freshrec.pipeline.data.catalogue import Catalogue
 from freshrec.pipeline.data.merges import Merges
 from freshrec.pipeline.data.tables import Piece
@@ -18,9 +18,13 @@ from freshrec.pipeline.errors import DamagedVersionError, NotEnoughDataError
 from freshrec.pipeline.ingestion.selection import events_after_version
 from freshrec.pipeline.models.base import Model
 from freshrec.pipeline.ranking.ranker import Ranker
+from freshrec.pipeline.retrieval.baskets import Baskets
 from freshrec.pipeline.serving.answers import Recommendation
+from freshrec.pipeline.serving.audience import wanting
+from freshrec.pipeline.serving.baskets import read_baskets
 from freshrec.pipeline.serving.filters import ItemFilters
 from freshrec.pipeline.serving.interests import Interest, describe_interests
+from freshrec.pipeline.serving.kinds import KINDS
 from freshrec.pipeline.serving.newest import NewestTimelines
 from freshrec.pipeline.serving.recommend import recommend
 from freshrec.pipeline.serving.request import Options, Request
@@ -53,6 +57,7 @@ class _Served:
     def __init__(self, loaded: LoadedVersion, catalogue: Catalogue, exclusions: list[Exclusion]) -> None:
         self.loaded, self.newest, self.exclusions = loaded, NewestTimelines(loaded.users), exclusions
         self.filters = ItemFilters(loaded.signals, catalogue)
+        self.baskets: Baskets | None = None
 
     def fold(self, events: pl.DataFrame, stored: Mapping[str, UserRow]) -> None:
         if events.is_empty():
@@ -62,7 +67,7 @@ class _Served:
             return
         timelines = timelines.excluding(self.exclusions)
         if self.loaded.version is None:
-            self.loaded.signals.repeats.observe(timelines, fresh)
+            self.loaded.signals.observe(timelines, fresh)
         self.loaded.signals.fold(timelines, fresh)
         self.filters.touch(unique(timelines.item[fresh]))
 
@@ -99,6 +104,8 @@ class View:
         self._synced: tuple[Live, Ledger] | None = None
         """What the store's counters were at the last sync."""
         self._streaming, self._sound = False, True
+        self._baskets_generation: int | None = None
+        """The generation that the baskets are of. None until some request has needed them."""
 
     @property
     def version(self) -> Version | None:
@@ -133,18 +140,26 @@ class View:
         if request.exclude_seen is None and self._settings.exclude_seen is not None:
             request = request.model_copy(update={"exclude_seen": self._settings.exclude_seen})
         number = self.version.number if self.version else None
-        return recommend(request, timelines, self.ranker, self._served.filters, self._moment, number)
+        ranker = replace(self.ranker, baskets=self._served.baskets)
+        return recommend(request, timelines, ranker, self._served.filters, self.moment, number)
 
-    def recommend_to_visitor(self, request: Request) -> Recommendation:
-        """For someone of whom only the request's items are known."""
-        (answer,) = self.recommend(request, self.newest.of_visitor(request.items, self.ranker.signals))
-        return msgspec.structs.replace(answer, user_id=None)
+    def prepare_for(self, request: Request) -> bool:
+        """From now on, load what such a request needs. True if it has to wait for the next `sync`."""
+        if not KINDS[request.kind]().needs_baskets:
+            return False
+        self._baskets_generation = self._baskets_generation or 0
+        return not self._baskets_generation
+
+    def wanting(self, item: str, exclude_seen: bool | None, timelines: Timelines) -> Array:
+        request = Request(exclude_seen=self._settings.exclude_seen if exclude_seen is None else exclude_seen)
+        search = self._served.filters.narrow(self.ranker.default_search(), request, self.moment)
+        return wanting(item, timelines, self.ranker, search)
 
     def unmatched(self, options: Options) -> dict[str, list[str]]:
         return self._served.filters.unmatched(options) or {}
 
     def interests(self, timelines: Timelines) -> list[Interest]:
-        search = self._served.filters.narrow(self.ranker.default_search(), Request(), self._moment)
+        search = self._served.filters.narrow(self.ranker.default_search(), Request(), self.moment)
         return describe_interests(self.model, self.ranker.signals, self.catalogue, search, timelines)
 
     def sync(self, conn: Connection) -> None:
@@ -166,6 +181,8 @@ class View:
                 self._start_from(conn, self.version)
                 self.damage = str(error)
         self._synced = live, ledger
+        if self._baskets_generation not in (None, self.generation):
+            self._served.baskets, self._baskets_generation = read_baskets(conn, self._served.loaded), self.generation
 
     def _follow(self, conn: Connection, before: Ledger, now: Ledger, changed: pl.DataFrame | None) -> bool:
         """Take in changed items, new merges and events. False if they do not lead here, as after a restored backup."""
@@ -200,7 +217,7 @@ class View:
         return self._current
 
     @property
-    def _moment(self) -> int:
+    def moment(self) -> int:
         """The time for availability dates: the present for a store that is fed live, else the log's end."""
         return wall_clock() if self._streaming else self.clock
 
@@ -216,7 +233,7 @@ class View:
         catalogue = old.updated(changed, ledger.revision, whole=ledger.whole_catalogue)
         names = changed["item_id"].to_list()
         if self._current:
-            catalogue.showable((), catalogue.period(self._moment))  # Made here, so that no answer waits for it.
+            catalogue.showable((), catalogue.period(self.moment))  # Made here, so that no answer waits for it.
             if not follows or len(names) > _EVENTS_IN_PLACE:
                 filters = ItemFilters(self.ranker.signals, catalogue)
         with self.lock:
@@ -249,6 +266,8 @@ class View:
             served.merge(merges, read_memories(conn, version, merges.ids))
         for part in _slices(events, _EVENTS_ON_A_COPY):
             served.fold(part, _stored(conn, version, part))
+        if self._baskets_generation is not None:
+            served.baskets, self._baskets_generation = read_baskets(conn, loaded), self.generation + 1
         with self.lock:
             # `old` keeps the last version alive until the lock is released, because freeing it takes time.
             old, self._current, self._sound = self._current, served, True

@@ -1,5 +1,7 @@
 """Settings for the HTTP service."""
 
+from typing import Any
+
 from pydantic import Field, SecretStr
 
 from freshrec.pipeline.settings.groups import Group
@@ -20,3 +22,4 @@ class ServingSettings(Group):
     database_patience: Duration = Field(
         SECOND, gt=0, description="How long an answer waits for the database before it goes on without."
     )
+    shelves: dict[str, dict[str, Any]] = Field({}, description="Named requests, each a table of options.")

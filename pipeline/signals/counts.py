@@ -43,6 +43,11 @@ class Signals:
         return self.funnel.valued(self.settings.goal)
 
     @property
+    def lacks_goal(self) -> bool:
+        """Whether there are purchases beside other events, and no goal is set."""
+        return not self.settings.goal and self.valued is not None
+
+    @property
     def excludes_seen(self) -> bool:
         repeats = self.repeats if self.valued is None else self.funnel.repeats
         return not repeats.common if self.settings.exclude_seen is None else self.settings.exclude_seen

@@ -61,6 +61,12 @@ def list_users(conn: Connection, version: Version) -> list[str]:
     return list(conn.scalars(select(memories.c.user_id).where(_seen_by(version), has_events)))
 
 
+def newest_users(conn: Connection, version: Version, count: int) -> list[str]:
+    """Those whom this version saw last, the newest first."""
+    order = memories.c.last_seen.desc(), memories.c.user_id
+    return list(conn.scalars(select(memories.c.user_id).where(_seen_by(version)).order_by(*order).limit(count)))
+
+
 def recent_users(conn: Connection, count: int) -> list[str]:
     """Some of the users seen last, first those who have gained an interest."""
     merged_away = exists().where(_other.c.user_id == memories.c.user_id, func.length(_other.c.timeline) == 0)

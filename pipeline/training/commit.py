@@ -49,7 +49,12 @@ def commit(
             clock=signals.trend.clock,
             events=int((timelines.events.values["muted"][made.fresh] == 0).sum()),
             settings=loaded.settings.record(),
-            metrics=metrics | {"users": len(active), "excludes_seen": float(signals.excludes_seen)},
+            metrics=metrics
+            | {
+                "users": len(active),
+                "excludes_seen": float(signals.excludes_seen),
+                "lacks_goal": float(signals.lacks_goal),
+            },
             verdict="accepted" if verdict.accepted else "refused",
             reason=verdict.reason,
             checkpoint=checkpoint,

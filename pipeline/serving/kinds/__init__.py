@@ -1,25 +1,27 @@
-"""Kinds of list. To add one, write its file and name it here."""
+"""Kinds of list. To add one, write its file and name it here. A request can be checked without importing any."""
+
+from collections.abc import Callable
 
 from freshrec.pipeline.errors import FreshrecError
-from freshrec.pipeline.serving.kinds.again import Again
-from freshrec.pipeline.serving.kinds.base import ListKind
-from freshrec.pipeline.serving.kinds.for_you import ForYou
-from freshrec.pipeline.serving.kinds.new import New
-from freshrec.pipeline.serving.kinds.similar import Similar
-from freshrec.pipeline.serving.kinds.together import Together
-from freshrec.pipeline.serving.kinds.trending import Trending
+lazy from freshrec.pipeline.serving.kinds.again import Again
+lazy from freshrec.pipeline.serving.kinds.base import ListKind
+lazy from freshrec.pipeline.serving.kinds.for_you import ForYou
+lazy from freshrec.pipeline.serving.kinds.new import New
+lazy from freshrec.pipeline.serving.kinds.similar import Similar
+lazy from freshrec.pipeline.serving.kinds.together import Together
+lazy from freshrec.pipeline.serving.kinds.trending import Trending
 
-KINDS: dict[str, ListKind] = {
-    "for-you": ForYou(),
-    "again": Again(),
-    "trending": Trending(),
-    "new": New(),
-    "similar": Similar(),
-    "together": Together(),
+KINDS: dict[str, Callable[[], ListKind]] = {
+    "for-you": lambda: ForYou(),
+    "again": lambda: Again(),
+    "trending": lambda: Trending(),
+    "new": lambda: New(),
+    "similar": lambda: Similar(),
+    "together": lambda: Together(),
 }
 
 
-def kind_named(name: str) -> ListKind:
-    if (kind := KINDS.get(name.strip().lower().replace("_", "-"))) is None:
-        raise FreshrecError(f"There is no kind {name!r}. Give one of {', '.join(KINDS)}.")
-    return kind
+def kind_name(given: str) -> str:
+    if (name := given.strip().lower().replace("_", "-")) not in KINDS:
+        raise FreshrecError(f"There is no kind {given!r}. Give one of {', '.join(KINDS)}.")
+    return name

@@ -23,6 +23,7 @@ class ListKind:
 
     lists_untouched: ClassVar[bool] = True
     """Whether an item that no one has liked can be in such a list."""
+    needs_baskets: ClassVar[bool] = False
 
     def prepare(self, request: Request) -> Request:
         """The request with any rule of this kind added, before its filters are read."""

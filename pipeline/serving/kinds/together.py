@@ -16,6 +16,8 @@ _TASTE, _HABIT = 0.3, 0.7
 
 
 class Together(RelatedKind):
+    needs_baskets = True
+
     def rank(self, ranker: Ranker, queries: Queries, search: Search, request: Request, length: int) -> Lists:
         signals, eligibility = ranker.signals, search.eligibility
         rows = signals.items.find(list(dict.fromkeys(request.items)))

@@ -107,13 +107,14 @@ def fields(value, path=""):
 
 
 def test_each_routes_example_call_works_and_gives_the_fields_of_its_example_reply(tmp_path):
-    with shop_store(tmp_path) as rec, serving(rec, admin_key="admins-own-key") as client:
+    with shop_store(tmp_path) as rec, serving(rec, admin_key="admins-own-key", shelves={"home": {}}) as client:
         rec.ingest([*clicks("u2", ["tent-2", "stove-1"]), {"user_id": "u2"}])
         rec.refresh(flush=True)
         wait_until(lambda: client.get("/recommend/u1").json()["version"] == 5)
-        for path, methods in client.get("/openapi.json").json()["paths"].items():
-            example, key = EXAMPLES[path], {"Authorization": "Bearer admins-own-key"}
-            reply = client.request(*methods, example.target, json=example.body, headers=key)
+        paths, key = client.get("/openapi.json").json()["paths"], {"Authorization": "Bearer admins-own-key"}
+        for path, method in ((path, method.upper()) for path, methods in paths.items() for method in methods):
+            example = EXAMPLES.get(f"{method} {path}") or EXAMPLES[path]
+            reply = client.request(method, example.target, json=example.body, headers=key)
             assert reply.status_code == 200, (path, reply.text)
             if isinstance(example.reply, str):
                 assert example.reply in reply.text
