@@ -40,7 +40,7 @@ class Baskets:
         self._by_habit = sparse.csr_array((np.log1p(lift), (own.col, own.row)), shoppers.shape[::-1])
 
         self._category = np.unique(signals.content.rarest_categories(self._items), return_inverse=True)[1]
-        self._categories = _counted(basket, self._category[column], len(starts), self._category.max(initial=0) + 1)
+        self._categories = _counted(basket, self._category[column], len(starts), int(self._category.max(initial=0)) + 1)
         self._categories.data[:] = 1
         self._by_category = self._categories.T.tocsr()
 

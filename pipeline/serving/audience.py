@@ -30,7 +30,7 @@ def wanting(item: str, timelines: Timelines, ranker: Ranker, search: Search) -> 
     found = np.full(len(queries), np.nan)
 
     def shortlist(history: Array, _: Search) -> Array:
-        return rows * eligibility.table(eligibility.blocked(history), rows)
+        return np.where(eligibility.table(eligibility.blocked(history), rows), rows, 0)
 
     def watch(places: Array, scored: Scored) -> None:
         own = scored.items == row

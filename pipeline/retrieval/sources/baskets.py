@@ -19,5 +19,5 @@ def propose(context: Context, search: Search) -> Proposals:
     lengths, queries = np.array([len(items) for items, _ in found]), np.arange(len(found))
     items, values = (np.concatenate(part) for part in zip(*found, strict=True))
     rows, *columns = (Ragged.from_lengths(lengths, one).padded(queries)[0] for one in (items, *values.T))
-    evidence = dict(zip(EVIDENCE, columns, strict=True)) | {"priority": _PRIORITY * sum(columns[:-1])}
+    evidence = dict(zip(EVIDENCE, columns, strict=True)) | {"priority": _PRIORITY * np.sum(columns[:-1], 0)}
     return Proposals(rows, evidence, ("priority",), extra_places=50)
