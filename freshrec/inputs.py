@@ -101,7 +101,8 @@ def growing(chunks: Iterator[Parsed]) -> Iterator[Parsed]:
 
 
 def _joined(chunks: list[Parsed]) -> Parsed:
-    return Parsed(pl.concat(one.events for one in chunks), pl.concat(one.rejects for one in chunks))
+    events = pl.concat([one.events for one in chunks], how="diagonal")  # Only some may have a request_id or value.
+    return Parsed(events, pl.concat(one.rejects for one in chunks))
 
 
 def read_ahead(chunks: Iterator[Parsed]) -> Iterator[Parsed]:

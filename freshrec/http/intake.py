@@ -37,6 +37,8 @@ _EVENT_FIELDS = frozendict(
     rating=("number", "For a rating."),
     domain=("string", "The part of the site, such as books."),
     session_id=("string", "The visit that the event belongs to."),
+    request_id=("string", "That of the shelf's list that led to the event."),
+    value=("number", "What the event is worth, such as a purchase's price."),
 )
 _ITEM_FIELDS = frozendict(
     item_id=("string", "The id that events use."),

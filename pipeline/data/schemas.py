@@ -16,6 +16,9 @@ EVENT_SCHEMA = pl.Schema(
     }
 )
 
+ATTRIBUTION_FIELDS = pl.Schema({"request_id": pl.String(), "value": pl.Float64()})
+"""Parsed events have these columns only if their source does. Learning never reads them."""
+
 ITEM_SCHEMA = pl.Schema(
     {
         "item_id": pl.String(),

@@ -31,3 +31,6 @@ class RetentionSettings(Group):
         None, gt=0, description="Drop an item without an event for this long, unless the catalogue offers it."
     )
     keep_rejects: Duration | None = Field(90 * DAY, gt=0, description="Delete rejects stored this long ago.")
+    keep_lists: Duration | None = Field(
+        30 * DAY, gt=0, description="Delete logged lists older than this. Their figures stay."
+    )

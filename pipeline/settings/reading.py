@@ -15,7 +15,7 @@ DAY_FIRST = "day-first"
 MONTH_FIRST = "month-first"
 
 COLUMN_KEYS = {
-    "events": ("user", "item", "time", "type", "rating", "domain", "session"),
+    "events": ("user", "item", "time", "type", "rating", "domain", "session", "request_id", "value"),
     "items": ("item", "title", "categories", "domain", "hidden", "available_from", "available_until", "vector"),
     "graph": ("head", "relation", "tail"),
     "lists": ("user", "item", "time", "rank", "score"),

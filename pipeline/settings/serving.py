@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field, SecretStr
 
 from freshrec.pipeline.settings.groups import Group
-from freshrec.pipeline.settings.units import SECOND, Duration
+from freshrec.pipeline.settings.units import DAY, SECOND, Duration
 
 
 class ServingSettings(Group):
@@ -23,3 +23,13 @@ class ServingSettings(Group):
         SECOND, gt=0, description="How long an answer waits for the database before it goes on without."
     )
     shelves: dict[str, dict[str, Any]] = Field({}, description="Named requests, each a table of options.")
+    experiments: dict[str, dict[str, Any]] = Field(
+        {}, description="Named experiments, each a table with a `shelf` and its `arms`."
+    )
+    attribution_window: Duration = Field(
+        DAY, gt=0, description="How long after a list an event without a `request_id` is attributed to it."
+    )
+    fatigue_visits: int = Field(
+        3, ge=0, description="An item shown in this many visits with no response gives way to others. 0 is never."
+    )
+    fatigue_span: Duration = Field(7 * DAY, gt=0, description="How long a visit counts towards `fatigue_visits`.")

@@ -10,7 +10,9 @@ from sqlalchemy import Connection, delete, func, or_, select
 from freshrec.pipeline.settings.units import wall_clock
 from freshrec.pipeline.store.dialects import among, upsert
 from freshrec.pipeline.store.events import sent_by
+from freshrec.pipeline.store.figures import erase_figures
 from freshrec.pipeline.store.ledger import Ledger, lock_ledger, update_ledger
+from freshrec.pipeline.store.lists import erase_lists
 from freshrec.pipeline.store.schema import erasures, events, rejects
 
 # What may be an id in text that could not be parsed: a quoted string, a field, or a word.
@@ -22,7 +24,7 @@ def _digest(ledger: Ledger, user_id: str) -> str:
 
 
 def erase_user(conn: Connection, user_id: str) -> int:
-    """Delete a user's events and rejects, and count the events. Their later events are accepted again."""
+    """Delete a user's events, rejects and lists, and count the events. Their later events are accepted again."""
     lock_ledger(conn)
     newest = conn.scalar(select(func.max(events.c.timestamp)).where(sent_by(conn, user_id)))
     return erase_span(conn, user_id, None, max(wall_clock(), newest or 0) + 1)
@@ -33,6 +35,8 @@ def erase_span(conn: Connection, user_id: str, start: int | None, end: int) -> i
     ledger = lock_ledger(conn)
     until = max([end - 1, *_erased_among(conn, ledger, pl.Series([user_id])).values()])
     deleted = conn.execute(delete(events).where(sent_by(conn, user_id, start, end))).rowcount
+    erase_figures(conn, user_id, start, end)
+    erase_lists(conn, user_id, start, end)
     _erase_rejects(conn, user_id.replace("\0", "\ufffd"))
     upsert(conn, erasures, pl.DataFrame({"digest": [_digest(ledger, user_id)], "until": [until]}), ["until"])
     update_ledger(conn, events=ledger.events - deleted, erased_until=max(until, ledger.erased_until or 0))

@@ -39,8 +39,13 @@ def merges_from(conn: Connection, ids: Iterable[str], until: int | None = None) 
 
 def merges_around(conn: Connection, user_id: str) -> Merges:
     """The merges that may have moved events to or from this user, with all others of the same visitors."""
-    inward = _linked(conn, [user_id], "user_id", "visitor", true())
-    return merges_from(conn, {user_id, *(merge.visitor for merge in inward)})
+    return merges_from(conn, with_visitors(conn, [user_id]))
+
+
+def with_visitors(conn: Connection, ids: Iterable[str]) -> set[str]:
+    """These ids, and those whose events merges may have given them."""
+    found = set(ids)
+    return found | {merge.visitor for merge in _linked(conn, found, "user_id", "visitor", true())}
 
 
 def with_owners(conn: Connection, events: pl.DataFrame, until: int) -> pl.DataFrame:

@@ -11,6 +11,7 @@ REVISION_TABLE = "schema_revision"
 # Ids are opaque, and comparing bytes is much cheaper than comparing by a locale's rules.
 _Id = Text().with_variant(Text(collation="C"), "postgresql")
 _HAS_VECTOR = text("vector IS NOT NULL")
+_HAS_REQUEST = text("request_id IS NOT NULL")
 
 # One row. Whoever changes events, tasks or the catalogue locks it first, so numbers commit in order.
 ledger = Table(
@@ -43,8 +44,11 @@ events = Table(
     Column("domain", Text),
     Column("session_id", Text),
     Column("batch", BigInteger, nullable=False),
+    Column("request_id", _Id),
+    Column("value", Double),
     Index("events_by_time", "timestamp"),
     Index("events_by_batch", "batch"),
+    Index("events_by_request", "request_id", sqlite_where=_HAS_REQUEST, postgresql_where=_HAS_REQUEST),
 )
 
 rejects = Table(
@@ -168,4 +172,104 @@ triples = Table(
     Column("tail", _Id, primary_key=True),
     Column("revision", BigInteger, nullable=False),
     Index("triples_by_revision", "revision"),
+)
+
+# The log of shelves' lists. An unknown user, or no experiment or arm, is empty text. `items` has one id a line.
+lists = Table(
+    "lists",
+    metadata,
+    Column("request_id", _Id, primary_key=True),
+    Column("user_id", _Id, nullable=False),
+    Column("timestamp", BigInteger, nullable=False),
+    Column("shelf", _Id, nullable=False),
+    Column("experiment", _Id, nullable=False),
+    Column("arm", _Id, nullable=False),
+    Column("version", Integer),
+    Column("items", Text, nullable=False),
+    Column("batch", BigInteger, nullable=False),
+    Index("lists_by_user", "user_id", "timestamp"),
+    Index("lists_by_batch", "batch"),
+)
+
+# One row, which is to `lists` what the ledger is to events. It is apart so that a long ingest holds up no list.
+list_ledger = Table(
+    "list_ledger",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("batch", BigInteger, nullable=False),
+    Column("lost", BigInteger, nullable=False),
+)
+
+# One row: how far the tables below have followed the lists, the events and the merges. Their writers lock it first.
+counted = Table(
+    "counted",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("list_batch", BigInteger, nullable=False),
+    Column("event_batch", BigInteger, nullable=False),
+    Column("merged_until", BigInteger, nullable=False),
+)
+
+# The list that an event is attributed to. `request_id` is empty once a merge has parted the two.
+attributions = Table(
+    "attributions",
+    metadata,
+    Column("user_id", _Id, primary_key=True),
+    Column("timestamp", BigInteger, primary_key=True),
+    Column("item_id", _Id, primary_key=True),
+    Column("event_type", _Id, primary_key=True),
+    Column("request_id", _Id, nullable=False),
+    Column("goal", Integer, nullable=False),
+    Column("value", Double, nullable=False),
+    Index("attributions_by_request", "request_id"),
+)
+
+# `clicked` and `converted` count the lists of that day that led to any interest, and to a goal event.
+shelf_days = Table(
+    "shelf_days",
+    metadata,
+    Column("experiment", _Id, primary_key=True),
+    Column("shelf", _Id, primary_key=True),
+    Column("arm", _Id, primary_key=True),
+    Column("day", BigInteger, primary_key=True),
+    Column("lists", BigInteger, nullable=False),
+    Column("users", BigInteger, nullable=False),
+    Column("clicked", BigInteger, nullable=False),
+    Column("converted", BigInteger, nullable=False),
+    Column("value", Double, nullable=False),
+)
+
+# `key` is the name with a digest of the arms, so an edited experiment is another row.
+experiments = Table(
+    "experiments",
+    metadata,
+    Column("key", _Id, primary_key=True),
+    Column("name", _Id, nullable=False),
+    Column("shelf", _Id, nullable=False),
+    Column("shares", JSON, nullable=False),
+    Column("description", Text, nullable=False),
+    Column("goal", JSON, nullable=False),
+    Column("started_at", BigInteger, nullable=False),
+)
+
+# A user's first list in an experiment, and their first goal event after it. These outlast the log's retention.
+enrolments = Table(
+    "enrolments",
+    metadata,
+    Column("user_id", _Id, primary_key=True),
+    Column("experiment", _Id, primary_key=True),
+    Column("arm", _Id, nullable=False),
+    Column("timestamp", BigInteger, nullable=False),
+    Column("converted_at", BigInteger),
+)
+
+# How many users were enrolled in each hour, and how many had their first goal event in it.
+experiment_hours = Table(
+    "experiment_hours",
+    metadata,
+    Column("experiment", _Id, primary_key=True),
+    Column("arm", _Id, primary_key=True),
+    Column("hour", BigInteger, primary_key=True),
+    Column("users", BigInteger, nullable=False),
+    Column("converted", BigInteger, nullable=False),
 )

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Callable
 from functools import lru_cache
 
 import polars as pl
@@ -17,6 +18,11 @@ SESSION_USER_PREFIX = "session:"
 
 _EVENT_COLUMNS = [pl.col("micros" if name == "timestamp" else name).alias(name) for name in EVENT_SCHEMA]
 _COMPARE = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+# A log may have columns of these names for another purpose, so what cannot be used is dropped, and rejects nothing.
+_ATTRIBUTION: dict[str, Callable[[str], pl.Expr]] = {
+    "request_id": lambda name: trimmed(name).str.extract(r"^([0-9a-f]{32})$"),
+    "value": lambda name: pl.when((number := read_number(trimmed(name))).abs() < 1e15).then(number).alias(name),
+}
 
 
 def check_events(rows: RawRows, settings: ReadingSettings) -> Parsed:
@@ -28,6 +34,8 @@ def check_events(rows: RawRows, settings: ReadingSettings) -> Parsed:
     query = fields.hstack([times]).lazy().with_columns(*values, ahead=ahead).select(*_EVENT_COLUMNS, reason)
     events = query.collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())
     reasons = events.drop_in_place("reason")
+    if given := [read(name) for name, read in _ATTRIBUTION.items() if name in fields]:
+        events = events.hstack(fields.select(given))
     events, rejects = set_aside(rows, events, reasons)
     if rejects.height:
         rejects = rejects.with_columns(pl.when(label_problem("user_id").is_null()).then("user_id"))

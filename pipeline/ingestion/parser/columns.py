@@ -58,6 +58,8 @@ EVENTS = Kind(
         Field("rating", "rating", "rating", "stars overall"),
         _DOMAIN,
         Field("session_id", "session", "sessionid usersession", "session"),
+        Field("request_id", "request_id", "requestid"),
+        Field("value", "value", "value"),
     ),
 )
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 import polars as pl
 
-from freshrec.pipeline.data.schemas import VECTOR
+from freshrec.pipeline.data.schemas import ATTRIBUTION_FIELDS, VECTOR
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.ingestion.parser.attributes import other_columns
 from freshrec.pipeline.ingestion.parser.catalogue import CATEGORY_SEPARATOR
@@ -16,6 +16,7 @@ from freshrec.pipeline.settings.reading import ReadingSettings
 _CELLS_AT_ONCE = 2_000_000
 _CELLS_A_VECTOR = 100  # A vector takes about as much memory as this many other values.
 _NAMES_SHOWN = 100
+_TEXT = (pl.String, pl.Categorical, pl.Enum)
 
 
 def rows_at_once(frame: pl.DataFrame) -> int:
@@ -100,6 +101,8 @@ def _plain(column: pl.Series, field: str, source: str) -> pl.Series:
             return column.cast(pl.String).alias(field)
     except pl.exceptions.PolarsError:
         pass
+    if field in ATTRIBUTION_FIELDS:
+        return (column if dtype.is_numeric() or dtype in _TEXT else pl.Series([None] * len(column))).alias(field)
     # Float32 holds seven digits: not enough for a time, nor for most ids.
     rounded = dtype == pl.Float32 and field != "rating" and (column.abs() > 2**24).any()
     if rounded or dtype.is_nested() or dtype in (pl.Binary, pl.Object, pl.Duration, pl.Time):

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from freshrec.pipeline.data.schemas import VECTOR
+from freshrec.pipeline.data.schemas import ATTRIBUTION_FIELDS, VECTOR
 from freshrec.pipeline.ingestion.parser.catalogue import CATEGORY_SEPARATOR
 from freshrec.pipeline.ingestion.parser.columns import ColumnError, Kind, filter_columns, find_columns, given_columns
 from freshrec.pipeline.ingestion.parser.other_keys import other_keys
@@ -179,6 +179,8 @@ def _text(field: str, value: Any, index: int, problems: dict[int, str]) -> str |
         return CATEGORY_SEPARATOR.join(map(str, value))
     if field == VECTOR:
         return f"[{','.join(map(str, value))}]" if type(value) is list else str(value)
+    if field in ATTRIBUTION_FIELDS:
+        return None
     reason = f"{field} is neither text nor a number"
     # The least, so that the reason does not depend on the order in which fields are read.
     problems[index] = min(problems.get(index, reason), reason)
