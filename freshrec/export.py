@@ -1,4 +1,4 @@
-"""Many users' lists, and item and interest vectors, as a table or as a Parquet or CSV file."""
+"""Many users' lists, item and interest vectors, and the shelves' log, as a table or as a Parquet or CSV file."""
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +17,8 @@ from freshrec.pipeline.progress import track
 from freshrec.pipeline.serving.interests import births, encode_interests
 from freshrec.pipeline.serving.request import Request
 from freshrec.pipeline.serving.view import View
+from freshrec.pipeline.store.lists import ITEM_SEPARATOR, all_lists
+from freshrec.pipeline.store.merges import merged_until, with_owners
 
 _USERS_AT_ONCE = 2048
 _ITEMS_AT_ONCE = 100_000
@@ -50,7 +52,7 @@ def export(conn: Connection, view: View, path: Path, what: str, request: Request
             files, whole = list[Path](), Path(folder, "whole")
             for part in _KINDS[what](conn, view, request):
                 files.append(Path(folder, f"{len(files)}.parquet"))
-                part = _with_version(view, part)
+                part = part if "version" in part else _with_version(view, part)
                 (_for_spreadsheets(part) if suffix == ".csv" else part).write_parquet(files[-1])
                 rows += len(part)
             table = pl.scan_parquet(files, glob=False)
@@ -113,10 +115,21 @@ def _interests(conn: Connection, view: View, _: Request) -> Parts:
         )
 
 
+def _log(conn: Connection, _: View, __: Request) -> Parts:
+    """A row for each list that a shelf served, under the id of the user who has it after merges."""
+    for part in all_lists(conn, _ITEMS_AT_ONCE):
+        yield with_owners(conn, part, merged_until(conn)).with_columns(
+            pl.col("user_id", "experiment", "arm").replace("", None),
+            pl.col("timestamp").cast(pl.Datetime("us", "UTC")),
+            pl.col("items").str.split(ITEM_SEPARATOR).list.filter(pl.element() != ""),
+        )
+
+
 _KINDS: dict[str, Callable[[Connection, View, Request], Parts]] = {
     "lists": _lists,
     "items": _items,
     "interests": _interests,
+    "log": _log,
 }
 
 

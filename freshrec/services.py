@@ -11,6 +11,7 @@ from freshrec.logs import start_logging
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.settings import Settings
 lazy from freshrec import consumers, http
+lazy from freshrec.pipeline.experiments.counting import counting
 lazy from freshrec.pipeline.ingestion.ingest import Counts
 lazy from freshrec.pipeline.store.database import Store
 lazy from freshrec.pipeline.training import scheduler
@@ -43,7 +44,7 @@ def consume(settings: Settings, stop: threading.Event, *, start: str | None = No
 
 
 def schedule(settings: Settings, stop: threading.Event) -> None:
-    with Store(settings.db.get_secret_value()) as store:
+    with Store(settings.db.get_secret_value()) as store, counting(store, settings):
         scheduler.schedule(Refresher(store, settings), stop)
 
 

@@ -16,6 +16,7 @@ lazy from sqlalchemy import Connection
 
 from freshrec.arguments import as_id, as_ids, as_moment, as_request, as_window
 from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.experiments.log import ListLog
 from freshrec.pipeline.progress import track
 from freshrec.pipeline.serving.request import MAX_AUDIENCE, Request
 from freshrec.pipeline.settings import Settings, load_settings
@@ -28,6 +29,8 @@ from freshrec.shelves import Shelves
 lazy from freshrec.export import export, lists_table
 lazy from freshrec.inputs import Input, event_chunks, graph_chunks, growing, item_chunks, read_ahead
 lazy from freshrec.pipeline.data.schemas import NO_COLUMNS
+lazy from freshrec.pipeline.experiments.counting import update_figures
+lazy from freshrec.pipeline.experiments.reports import Day, Report, read_experiment, read_shelf_days
 lazy from freshrec.pipeline.ingestion.ingest import Counts, ingest, ingest_all
 lazy from freshrec.pipeline.ingestion.loading import (
     Loaded,
@@ -39,7 +42,7 @@ lazy from freshrec.pipeline.ingestion.loading import (
     stored_columns,
 )
 lazy from freshrec.pipeline.ingestion.windows import close_windows, flush_windows
-lazy from freshrec.pipeline.serving.answers import Item, Recommendation, User
+lazy from freshrec.pipeline.serving.answers import Item, Recommendation, ShelfList, User
 lazy from freshrec.pipeline.serving.audience import keenest
 lazy from freshrec.pipeline.serving.interests import Interest
 lazy from freshrec.pipeline.serving.view import View
@@ -61,6 +64,7 @@ class Freshrec:
         self._shelves = Shelves(self.settings)
         self.store = Store(self.settings.db.get_secret_value())
         self._answering = threading.Lock()
+        self._log = ListLog(self.store, self._shelves.experiments.values(), self.settings)
 
     def __enter__(self) -> Self:
         return self
@@ -69,6 +73,7 @@ class Freshrec:
         self.close()
 
     def close(self) -> None:
+        self._log.close()
         self.store.close()
 
     def ingest(self, *sources: Input, until: When = None, types: Counter[str] | None = None) -> Counts:
@@ -141,14 +146,28 @@ class Freshrec:
         """A list for each user, in order, many times faster than one call each."""
         return self._answers(users, as_request(options | {"k": k}))
 
-    def shelf(self, name: str, user: object = None, k: int | None = None, **options: Any) -> Recommendation:
-        """The list of a shelf in the settings. The options add to its rules, and replace its other options."""
-        request = self._shelves.request(name, options | {"k": k})
+    def shelf(self, name: str, user: object = None, k: int | None = None, **options: Any) -> ShelfList:
+        """The list of a shelf in the settings, which is logged. The options add to its rules, and replace the rest.
+
+        In an experiment's external arm it has no items.
+        """
+        place = self._shelves.place(name, next(as_ids([user])))
+        request = self._shelves.request(name, options | {"k": k}, place.arm)
         try:
-            return next(self._answers([user], request))
+            return place.logged(self._log, None if place.external else next(self._answers([user], request)))
         except FreshrecError:
             self._shelves.check(self._view.catalogue, name)  # If the shelf is at fault, this says where.
             raise
+
+    def shelf_days(self) -> list[Day]:
+        """The figures of each shelf and arm by day, brought up to date. The newest day comes first."""
+        with self._counted() as conn:
+            return read_shelf_days(conn)
+
+    def experiment(self, name: str) -> Report:
+        """An experiment's figures, brought up to date, and its verdict. It may be read as often as you like."""
+        with self._counted() as conn:
+            return read_experiment(conn, name, list(self._shelves.experiments.values()), self.settings)[0]
 
     def recommend_table(self, users: Iterable[object], k: int = 20, **options: Any) -> pl.DataFrame:
         """The lists of these users from one version, with the columns of `export`. A repeated user has one list."""
@@ -184,7 +203,8 @@ class Freshrec:
             return view.interests(view.timelines(conn, [as_id(user)]))
 
     def export(self, path: str | Path, what: str = "lists", k: int = 20, **options: Any) -> int:
-        """Write `lists`, `items` or `interests` to a Parquet or CSV file, and count the rows."""
+        """Write `lists`, `items`, `interests` or the shelves' `log` to a Parquet or CSV file, and count the rows."""
+        self._log.flush()
         with self._viewing(request := as_request(options | {"k": k})) as (conn, view):
             return export(conn, view, Path(path), what, request)
 
@@ -270,6 +290,13 @@ class Freshrec:
                 distinct = list(dict.fromkeys(batch))
                 answers = dict(zip(distinct, view.recommend(request, view.timelines(conn, distinct)), strict=True))
             yield from (answers[user] for user in batch)
+
+    @contextmanager
+    def _counted(self) -> Iterator[Connection]:
+        self._log.flush()
+        update_figures(self.store, self.settings)
+        with self.store.read() as conn:
+            yield conn
 
     @contextmanager
     def _viewing(self, request: Request | None = None) -> Iterator[tuple[Connection, View]]:

@@ -6,14 +6,14 @@ from typing import cast
 
 # isort: off
 # The order of these imports is that of the commands in --help.
-from freshrec.cli import learning, data, answers, export, services, operations
+from freshrec.cli import learning, data, answers, export, experiments, services, operations
 
 # isort: on
 from freshrec.cli.app import app
 from freshrec.cli.output import say
 from freshrec.pipeline.errors import FreshrecError
 
-__all__ = ["answers", "app", "data", "export", "learning", "main", "operations", "services"]
+__all__ = ["answers", "app", "data", "experiments", "export", "learning", "main", "operations", "services"]
 
 
 def main() -> None:

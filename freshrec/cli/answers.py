@@ -7,13 +7,13 @@ import typer
 
 import freshrec
 from freshrec.cli.app import Json, command
-from freshrec.cli.output import say, show_json, show_table
+from freshrec.cli.output import say, show, show_json, show_table
 from freshrec.cli.request import with_request
 from freshrec.formatting import free_name, when
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.units import DAY
-lazy from freshrec.pipeline.serving.answers import Item, Recommendation
+lazy from freshrec.pipeline.serving.answers import Item, Recommendation, ShelfList
 lazy from freshrec.producers.users import read_users
 
 PANEL = "Ask"
@@ -28,7 +28,9 @@ def recommend(
     users: Annotated[
         Path | None, typer.Option(help="A file of user ids, one a line, or a table with a user column.")
     ] = None,
-    shelf: Annotated[str | None, typer.Option(help="A shelf in the settings, whose options apply.")] = None,
+    shelf: Annotated[
+        str | None, typer.Option(help="A shelf in the settings, whose options apply. Its lists are logged.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Recommend items. With no user, the list is for a visitor."""
@@ -101,6 +103,8 @@ def report_unmatched(rec: freshrec.Freshrec, options: dict[str, Any]) -> None:
 def show_recommendation(rec: freshrec.Freshrec, answer: Recommendation) -> None:
     version = f"version {answer.version}" if answer.version else "no version yet"
     _show_items(rec, answer.items, f"For {answer.user_id or 'a visitor'}: {answer.source}, {version}")
+    if isinstance(answer, ShelfList):
+        show(f"Request {answer.request_id}" + (f", in the arm {answer.arm}" if answer.arm else ""))
 
 
 def show_interests(rec: freshrec.Freshrec, user: str) -> None:

@@ -19,10 +19,10 @@ def export(
     settings: Settings,
     options: dict[str, Any],
     file: Annotated[Path, typer.Argument(help="Its name ends in .parquet or .csv.")],
-    what: Annotated[str, typer.Option(help="lists, items (their vectors) or interests (theirs).")] = "lists",
+    what: Annotated[str, typer.Option(help="lists, items or interests (vectors), or log (of shelves).")] = "lists",
     as_json: Json = False,
 ) -> None:
-    """Write a list for every user, or the vectors of items or interests."""
+    """Write a list for every user, the vectors of items or interests, or the lists that shelves served."""
     with freshrec.Freshrec(settings) as rec:
         rows = rec.export(file, what, **options)
         report_unmatched(rec, options)

@@ -16,7 +16,9 @@ from freshrec.cli.scoreboard import describe_version, replay_narrator, show_back
 from freshrec.formatting import when
 from freshrec.pipeline.errors import FreshrecError, NoInterestsError
 from freshrec.pipeline.settings import Settings
+lazy from freshrec.cli import demo_experiment
 lazy from freshrec.cli.answers import show_interests, show_recommendation
+lazy from freshrec.cli.experiments import show_experiment
 lazy from freshrec.cli.services import serve_until_stopped
 lazy from freshrec.pages.report import render_report
 lazy from freshrec.pipeline.training.refresh import Refresher
@@ -57,13 +59,16 @@ def _on_all_ranks(function: Command) -> Command:
 @command(PANEL, *RECIPE)
 def demo(
     settings: Settings,
-    serve: Annotated[bool, typer.Option("--serve", help="Then open the dashboard, until Ctrl-C.")] = False,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Then simulate an experiment, and open the dashboard until Ctrl-C.")
+    ] = False,
 ) -> None:
     """Replay a simulated shop in a scratch store, and look at one of its users."""
     shop = freshrec.simulate(freshrec.Shop(users=1000, items=600, events=40_000))
     show(f"A simulated shop: {len(shop.events):,} events over eight weeks. Some of its users gain a new interest.")
     with tempfile.TemporaryDirectory(prefix="freshrec-") as folder:
         scratch = settings.replace(db=f"sqlite:///{Path(folder, 'demo.db')}", columns={}, row_filter=None, queries=400)
+        scratch = scratch.replace(shelves=demo_experiment.SHELVES, experiments={})
         with freshrec.Freshrec(scratch) as rec:
             rec.items(shop.items)
             rec.graph(shop.graph)
@@ -73,6 +78,9 @@ def demo(
                 user = _user_with_a_new_interest(rec, shop) or user
                 show_interests(rec, user)
             show_recommendation(rec, rec.recommend(user, 8, explain=True))
+            if serve:
+                demo_experiment.run_experiment(rec, shop)
+                show_experiment(rec.experiment(demo_experiment.NAME))
             show("Next, on your own log: `freshrec backtest FILE`, then `freshrec replay FILE`.")
             if serve:
                 serve_until_stopped(scratch, open_browser=True)

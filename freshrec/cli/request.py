@@ -10,7 +10,9 @@ from freshrec.cli.app import Command, set_parameters
 from freshrec.pipeline.serving.request import LIST_OPTIONS, ConditionText, Label, Options
 from freshrec.pipeline.settings import Settings
 
-_FLAGS = frozendict(k=("-k", "--k"), exclude_seen=("--exclude-seen/--include-seen",))
+_FLAGS = frozendict(
+    k=("-k", "--k"), exclude_seen=("--exclude-seen/--include-seen",), fatigue=("--fatigue/--no-fatigue",)
+)
 
 
 def with_request(function: Command) -> Command:

@@ -18,6 +18,7 @@ from freshrec.http.shapes import (
     UsersBody,
     VisitOptions,
     to_request,
+    to_shelf_request,
 )
 from freshrec.pipeline.data.arrays import Array
 from freshrec.pipeline.data.timelines import Timelines
@@ -46,11 +47,12 @@ def add_routes(app: FastAPI, store: Store, engine: Engine) -> None:
 
     @app.get("/shelves/{name}", tags=["Ask"])
     async def shelf(name: str, options: Annotated[VisitOptions, Query()], call: HTTPRequest) -> Response:
-        """The list of a shelf in the settings. The options add to its rules, and replace its other options."""
-        given = {option: getattr(options, option) for option in call.query_params.keys() - {"user_id"}}
-        if "explain" not in shelves.named(name).model_fields_set:
-            given["explain"] = options.explain
-        return reply(await engine.recommend_to(options.user_id, shelves.request(name, given)))
+        """The list of a shelf in the settings. The options add to its rules, and replace its other options.
+
+        The list is logged. In an experiment's external `arm` it has no items: show your own.
+        """
+        place, given = shelves.place(name, options.user_id or ""), call.query_params.keys() - {"user_id"}
+        return reply(await engine.shelf(place, to_shelf_request(shelves, name, place.arm, options, given)))
 
     @app.post("/recommend", tags=["Ask"])
     async def recommend_batch(body: UsersBody) -> Response:

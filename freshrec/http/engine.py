@@ -7,21 +7,22 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from freshrec.http.follower import Follower, UserCache, gather
 from freshrec.pipeline.data.ids import VISITOR
 from freshrec.pipeline.data.timelines import Timelines
 from freshrec.pipeline.errors import BusyError, NotEnoughDataError
-from freshrec.pipeline.serving.answers import Recommendation
+from freshrec.pipeline.experiments.log import ListLog
+from freshrec.pipeline.serving.answers import Recommendation, ShelfList
 from freshrec.pipeline.serving.request import Request
 from freshrec.pipeline.serving.view import View
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.units import SECOND
 from freshrec.pipeline.store.database import Store
 from freshrec.pipeline.store.heartbeats import Heartbeat
-from freshrec.shelves import Shelves
+from freshrec.shelves import Place, Shelves
 
 _JOBS_AT_ONCE = 64
 _ITEMS_AT_ONCE = 2000
@@ -40,10 +41,12 @@ class Engine:
     def __init__(self, store: Store, settings: Settings) -> None:
         self.view, self._patience = View(settings), settings.database_patience / SECOND
         self.shelves = Shelves(settings)
-        for request in self.shelves.requests.values():
+        self.log = ListLog(store, self.shelves.experiments.values(), settings)
+        for request in self.shelves.all_requests():
             self.view.prepare_for(request)
         self.follower = Follower(store, self.view)
-        self.cache = UserCache(store, settings.cache_megabytes << 20, self._patience)
+        self.cache = UserCache(store, self.view, settings.cache_megabytes << 20, self._patience)
+        self.view.on_shown = self.cache.expire
         self.counts: Counter[str] = Counter(personal=0, trending=0, degraded=0, calls=0)
         self.heartbeat = Heartbeat(store, "server", lambda: self.follower.problem or self.view.damage)
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
@@ -56,6 +59,7 @@ class Engine:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.log.close()
         self.follower.stop()
         self.cache.stop()
         self._jobs.put(None)
@@ -78,6 +82,10 @@ class Engine:
     async def recommend_to(self, user: str | None, request: Request) -> Recommendation:
         """None stands for a visitor."""
         return (await self.recommend([user or VISITOR], request))[0]
+
+    async def shelf(self, place: Place, request: Request) -> ShelfList:
+        """Answer and log a request that `shelves` has made for this place."""
+        return place.logged(self.log, None if place.external else await self.recommend_to(place.user, request))
 
     async def look[T](self, work: Callable[[View, Timelines], T], users: Sequence[str] = ()) -> T:
         """Call a function with the view and these distinct users' timelines."""
@@ -131,12 +139,13 @@ class Engine:
         while True:
             with view.lock:
                 version, generation = view.version, view.generation
-            stored = self.cache.get(users, version, generation, read=not self.follower.store_is_away)
+            cached = self.cache.get(users, version, generation, read=not self.follower.store_is_away)
             with view.lock:
                 if view.generation != generation:  # The version changed while the rows were read.
                     continue
-                timelines = view.newest.of(stored, users)
-                self.counts["degraded"] += len(users) - len(stored)
+                timelines = view.newest.of({user: one.row for user, one in cached.items()}, users)
+                timelines = replace(timelines, shown={user: one.shown for user, one in cached.items() if one.shown})
+                self.counts["degraded"] += len(users) - len(cached) if version else 0
                 if not isinstance(work, Request):
                     return [work(view, timelines)]
                 answers = dict(zip(users, view.recommend(work, timelines), strict=True))

@@ -33,7 +33,9 @@ EXAMPLES = frozendict(
             "/recommend/u1?k=1&exclude=tent-2&exclude=mat-9", _LIST | {"unmatched": {"exclude": ["mat-9"]}}
         ),
         "GET /recommend": Example("/recommend?kind=together&items=tent-2&k=1", _LIST | {"user_id": None}),
-        "/shelves/{name}": Example("/shelves/home?user_id=u1&k=1", _LIST),
+        "/shelves/{name}": Example(
+            "/shelves/home?user_id=u1&k=1", _LIST | {"request_id": "0614f8a1c2e400b7d35e19c0a46f82d1", "arm": None}
+        ),
         "/audience/{item_id}": Example(
             "/audience/tent-2?k=1", {"item_id": "tent-2", "users": [{"user_id": "u1", "score": 3.2}]}
         ),

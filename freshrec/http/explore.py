@@ -55,7 +55,8 @@ def add_routes(app: FastAPI, engine: Engine) -> None:
     async def try_a_request(call: HTTPRequest) -> HTMLResponse:
         typed = {name: text for name, text in call.query_params.items() if text.strip()}
         form = {"typed": typed, "fields": Options.model_fields, "several": LIST_OPTIONS}
-        form |= {"choices": {"shelf": engine.shelves.requests, "kind": KINDS, "exclude_seen": ("true", "false")}}
+        flags = dict.fromkeys(("exclude_seen", "fatigue"), ("true", "false"))
+        form |= {"choices": {"shelf": engine.shelves.requests, "kind": KINDS, **flags}}
         options: dict[str, Any] = {"explain": True} | {
             name: [line.strip() for line in text.splitlines() if line.strip()] if name in LIST_OPTIONS else text
             for name, text in typed.items()

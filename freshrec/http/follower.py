@@ -8,16 +8,20 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import dataclass
 
+from freshrec.pipeline.data.timelines import Shown
 from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.serving.fatigue import VISIT_GAP
 from freshrec.pipeline.serving.view import View
+from freshrec.pipeline.settings.units import wall_clock
 from freshrec.pipeline.store.database import Store, StoreUnavailableError
 from freshrec.pipeline.store.memories import NO_ROW, UserRow, read_memories
 from freshrec.pipeline.store.versions import Version
 
 _SYNC_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
-_ROW_OVERHEAD = 400
+_ROW_OVERHEAD, _ITEM_OVERHEAD = 600, 100
 
 log = logging.getLogger(__name__)
 
@@ -76,14 +80,22 @@ class Follower:
             log.info("Version %d is being served", now.number, extra={"version": now.number})
 
 
-class UserCache:
-    """The stored rows of recent users, dropping the least recently used. Only one thread may call `get`."""
+@dataclass(slots=True)
+class CachedUser:
+    row: UserRow
+    shown: Shown | None
+    expires_at: int
+    """When `shown` must be read again, by the wall clock."""
 
-    def __init__(self, store: Store, capacity: int, patience: float) -> None:
-        self._store, self._capacity, self._patience = store, capacity, patience
-        self._rows: OrderedDict[str, UserRow] = OrderedDict()
+
+class UserCache:
+    """What is stored of recent users, dropping the least recently used. Only one thread may call `get`."""
+
+    def __init__(self, store: Store, view: View, capacity: int, patience: float) -> None:
+        self._store, self._view, self._capacity, self._patience = store, view, capacity, patience
+        self._rows: OrderedDict[str, CachedUser] = OrderedDict()
         self._generation, self._reading = -1, False
-        self._asked: queue.SimpleQueue[tuple[Version, list[str], Future[dict[str, UserRow]]] | None]
+        self._asked: queue.SimpleQueue[tuple[Version | None, list[str], Future[dict[str, CachedUser]]] | None]
         self._asked = queue.SimpleQueue()
         self.size = 0
         self.thread = threading.Thread(target=self._run, name="rows", daemon=True)
@@ -91,28 +103,33 @@ class UserCache:
     def stop(self) -> None:
         self._asked.put(None)
 
-    def get(self, users: Sequence[str], version: Version | None, generation: int, *, read: bool) -> dict[str, UserRow]:
+    def expire(self, users: Sequence[str]) -> None:
+        """Any thread may call this."""
+        for cached in filter(None, map(self._rows.get, users)):
+            cached.expires_at = 0
+
+    def get(
+        self, users: Sequence[str], version: Version | None, generation: int, *, read: bool
+    ) -> dict[str, CachedUser]:
         """A user is missing from the result only if the database could not be asked in time."""
-        if version is None:
-            return dict.fromkeys(users, NO_ROW)
         if generation != self._generation:
             self._rows, self.size, self._generation = OrderedDict(), 0, generation
-        found = {user: self._rows[user] for user in users if user in self._rows}
+        found, now = {user: self._rows[user] for user in users if user in self._rows}, wall_clock()
         for user in found:
             self._rows.move_to_end(user)
-        missing = [user for user in users if user not in found]
+        missing = [user for user in users if user not in found or found[user].expires_at <= now]
         if missing and read and (stored := self._read(version, missing)) is not None:
             for user in missing:
-                found[user] = self._rows[user] = stored.get(user, NO_ROW)
-                self.size += _size(user, found[user])
+                self.size += _size(user, stored[user]) - (_size(user, found[user]) if user in found else 0)
+                found[user] = self._rows[user] = stored[user]
             while self.size > self._capacity:
                 self.size -= _size(*self._rows.popitem(last=False))
         return found
 
-    def _read(self, version: Version, users: list[str]) -> dict[str, UserRow] | None:
+    def _read(self, version: Version | None, users: list[str]) -> dict[str, CachedUser] | None:
         if self._reading:  # The last read was given up on, and still hangs.
             return None
-        result: Future[dict[str, UserRow]] = Future()
+        result: Future[dict[str, CachedUser]] = Future()
         self._reading = True
         self._asked.put((version, users, result))
         try:
@@ -125,13 +142,17 @@ class UserCache:
             version, users, result = asked
             try:
                 with self._store.read() as conn:
-                    stored = read_memories(conn, version, users)
+                    rows, shown = read_memories(conn, version, users), self._view.shown(conn, users)
             except Exception as error:
                 self._reading = False
                 result.set_exception(error)
             else:
                 self._reading = False
-                result.set_result(stored)
+                result.set_result({user: _cached(rows.get(user, NO_ROW), shown.get(user)) for user in users})
+
+
+def _cached(row: UserRow, shown: Shown | None) -> CachedUser:
+    return CachedUser(row, shown, wall_clock() + (shown.holds_for if shown else VISIT_GAP))
 
 
 def gather[T](waiting: queue.SimpleQueue[T], seconds: float | None, most: int = 1000) -> list[T]:
@@ -144,5 +165,6 @@ def gather[T](waiting: queue.SimpleQueue[T], seconds: float | None, most: int = 
     return found
 
 
-def _size(user: str, row: UserRow) -> int:
-    return _ROW_OVERHEAD + len(user) + len(row.timeline) + len(row.memory)
+def _size(user: str, cached: CachedUser) -> int:
+    shown = sum(_ITEM_OVERHEAD + len(item) for item in cached.shown.often) if cached.shown else 0
+    return _ROW_OVERHEAD + len(user) + len(cached.row.timeline) + len(cached.row.memory) + shown

@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from freshrec.http.engine import Engine
 from freshrec.http.replies import read_store
+from freshrec.http.shelf_metrics import of_figures, of_log
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.evaluation.scoring import HORIZONS
 from freshrec.pipeline.settings import Settings
@@ -27,7 +28,7 @@ _SCRAPE_SECONDS = 5
 class Metrics(Collector):
     def __init__(self, store: Store, settings: Settings, engine: Engine) -> None:
         self._store, self._settings, self._engine, self._registry = store, settings, engine, CollectorRegistry()
-        self._stored: tuple[Status, list[Version]] | None = None
+        self._stored: tuple[Status, list[Version], list[Metric]] | None = None
         self.latency = Histogram(
             "freshrec_request_seconds",
             "Time to answer a request.",
@@ -45,8 +46,9 @@ class Metrics(Collector):
             self._stored = None
         return generate_latest(self._registry)
 
-    def _read(self, conn: Connection) -> tuple[Status, list[Version]]:
-        return read_status(conn, self._settings, self._engine.heartbeat.current()), live_lineage(conn)
+    def _read(self, conn: Connection) -> tuple[Status, list[Version], list[Metric]]:
+        status = read_status(conn, self._settings, self._engine.heartbeat.current())
+        return status, live_lineage(conn), list(of_figures(conn))
 
     def collect(self) -> Iterator[Metric]:
         yield _gauge("store_up", "Whether the store answered this scrape.", self._stored is not None)
@@ -57,9 +59,11 @@ class Metrics(Collector):
             healthy.add_metric([name], self._stored is not None and self._stored[0].health.checks[name].ok)
         yield healthy
         yield from _of_replica(self._engine)
+        yield from of_log(self._engine.log)
         if self._stored:
             yield from _of_status(self._stored[0])
             yield from _of_versions(self._stored[1])
+            yield from self._stored[2]
 
 
 class Timing:

@@ -12,7 +12,7 @@ import uvicorn
 from fastapi import FastAPI
 from starlette.types import ASGIApp
 
-from freshrec.http import admin, answers, dashboard, explore, intake, probes
+from freshrec.http import admin, answers, dashboard, explore, intake, live, probes
 from freshrec.http.engine import Engine
 from freshrec.http.guard import Guard, check_keys
 from freshrec.http.metrics import Metrics, Timing
@@ -38,6 +38,7 @@ def make_app(store: Store, settings: Settings, engine: Engine) -> ASGIApp:
     admin.add_routes(app, store, engine)
     dashboard.add_routes(app, store, settings, engine, metrics)
     explore.add_routes(app, engine)
+    live.add_routes(app, store, settings, engine)
     explain_errors(app)
     return Timing(Guard(Shortcut(app, engine), settings), metrics)
 

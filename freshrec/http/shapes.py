@@ -1,5 +1,6 @@
 """What the routes take: the request's options, with each route's own fields and defaults."""
 
+from collections.abc import Set
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, Field
@@ -7,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, Field
 from freshrec.pipeline.data.ids import MAX_ID_BYTES, normalise_id
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.serving.request import MAX_K, Label, Options, Request
+from freshrec.shelves import Shelves
 
 MAX_USERS = 1000
 MAX_ITEMS_A_REPLY = 100_000
@@ -24,6 +26,12 @@ def to_request(options: Options, **more: Any) -> Request:
 
 class ListOptions(Options):
     explain: bool = Field(True, description=Options.model_fields["explain"].description)
+
+
+def to_shelf_request(shelves: Shelves, name: str, arm: str, options: ListOptions, given: Set[str]) -> Request:
+    """The `given` options over the shelf's, and this door's default for `explain` unless the shelf has one."""
+    given = given | ({"explain"} - shelves.named(name, arm).model_fields_set)
+    return shelves.request(name, {option: getattr(options, option) for option in given}, arm)
 
 
 class VisitOptions(ListOptions):

@@ -35,6 +35,7 @@ class Series:
     points: list[Point]
     line: list[Point]
     label: Point | None = None
+    bars: Sequence[tuple[Point, Point]] = ()
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,30 @@ def over_time(times: Sequence[int], lines: Mapping[tuple[str, str], Sequence[flo
             if value is not None
         ]
         chart.series.append(Series(name, style, points, points))
+    return chart
+
+
+def with_interval(times: Sequence[int], middle: Sequence[float], low: Sequence[float], high: Sequence[float]) -> Chart:
+    """A difference of shares in percentage points, with a bar for its interval at each time, and a line at zero."""
+    chart = Chart("time")
+    # The first intervals are far wider than the rest, and are cut off so that the later ones can be read.
+    later = slice(len(times) // 4, None)
+    least, most = 100 * min(0, *low[later]), 100 * max(0, *high[later])
+    step = _round_ticks(most - least)[1]
+    ticks = [step * n for n in range(math.floor(least / step), math.ceil(most / step) + 1)]
+    x, scale = _scale(times[0], times[-1], 4, 92), _scale(ticks[0], ticks[-1], chart.bottom, chart.top)
+    chart.y_ticks.extend((scale(tick), f"{tick:+g}" if tick else "0") for tick in ticks)
+    chart.x_ticks.extend(_time_ticks(times[:: -(-len(times) // _MOST_TIME_TICKS)], x))
+
+    def marks(values: Sequence[float]) -> list[Point]:
+        return [
+            Point(x(time), scale(min(max(100 * value, ticks[0]), ticks[-1])), f"{100 * value:+.1f} points")
+            for time, value in zip(times, values, strict=True)
+        ]
+
+    bars = list(zip(marks(low), marks(high), strict=True))
+    chart.series.append(Series("difference, with its interval", "c0", marks(middle), marks(middle), bars=bars))
+    chart.series.append(Series("no difference", "b0", [], [Point(end, scale(0), "") for end in (0, 100)]))
     return chart
 
 

@@ -1,9 +1,9 @@
 """Users' events in time order, their memories, and queries that look at them as of a moment."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -58,6 +58,14 @@ def interest_dtype(dimension: int) -> np.dtype[Any]:
     return np.dtype([("born", "<i8"), ("vector", "<f2", (dimension,))])
 
 
+class Shown(NamedTuple):
+    """The items that a user was shown `often` in their visits `since` a time. No visit ends before `holds_for`."""
+
+    often: frozenset[str]
+    since: int
+    holds_for: int
+
+
 @dataclass(frozen=True)
 class Timelines:
     """Row u of `events` and of `memories` belongs to `users[u]`. A position indexes `events.values`."""
@@ -65,6 +73,8 @@ class Timelines:
     users: Sequence[str]
     events: Ragged
     memories: Ragged
+    shown: Mapping[str, Shown] = frozendict()
+    """By user, for fatigue. Only serving gives it."""
 
     @cached_property
     def time(self) -> Array:

@@ -26,6 +26,14 @@ class Recommendation(msgspec.Struct, frozen=True, omit_defaults=True):
     items: list[Item]
     version: int | None
     """None before the first training."""
-    source: Literal["personal", "trending"]
+    source: Literal["personal", "trending", "external"]
+    """`external` is an experiment's arm in which the caller shows a list of its own."""
     unmatched: dict[str, list[str]] | None = None
     """By option, the values that name nothing that the store knows."""
+
+
+class ShelfList(Recommendation, frozen=True, kw_only=True):
+    request_id: str
+    """Send it with the events that this list leads to."""
+    arm: str | None
+    """None outside an experiment."""

@@ -16,6 +16,7 @@ from freshrec.pipeline.ranking.ranker import Ranker
 from freshrec.pipeline.ranking.reasons import NEW, NEW_ARRIVAL
 from freshrec.pipeline.retrieval.search import Search
 from freshrec.pipeline.serving.answers import Item, Recommendation
+from freshrec.pipeline.serving.fatigue import tired_items, tired_last
 from freshrec.pipeline.serving.filters import ItemFilters
 from freshrec.pipeline.serving.kinds import KINDS
 from freshrec.pipeline.serving.pages import Groups, Quota, lay_out
@@ -39,7 +40,8 @@ def recommend(
     )
     search = filters.narrow(ranker.default_search(), request, moment)
     groups = Groups(filters.catalogue, dict(request.max_per))
-    rounds = _Rounds(request, ranker, filters, groups)
+    tired = tired_items(timelines, ranker.signals.items.names) if request.fatigue else {}
+    rounds = _Rounds(request, ranker, filters, groups, max(map(len, tired.values()), default=0))
     firsts, personal = rounds.rank(queries, search, rounds.first_length)
     untouched = (
         filters.untouched(request, moment) if kind.lists_untouched and (request.untouched or request.among) else None
@@ -49,6 +51,8 @@ def recommend(
         query, quota = queries[n : n + 1], Quota(groups)
         ranked = rounds.all_items(first, query, search, quota)
         extra = _untouched_items(untouched, query, search, request, unknown, quota)
+        if n in tired:
+            ranked, extra = (tired_last(items, tired[n], quota.met) for items in (ranked, extra))
         pages.append(lay_out(ranked, extra, _pins(query, search, request, untouched), quota, request))
     return [
         Recommendation(user or None, items, version, "personal" if own else "trending", unmatched)
@@ -61,11 +65,12 @@ def recommend(
 class _Rounds:
     """Ranks as many items as a list turns out to need. Their order does not depend on how many that is."""
 
-    def __init__(self, request: Request, ranker: Ranker, filters: ItemFilters, groups: Groups) -> None:
+    def __init__(self, request: Request, ranker: Ranker, filters: ItemFilters, groups: Groups, tired: int) -> None:
         self._request, self._ranker, self._filters, self._groups = request, ranker, filters, groups
         self._shortlist = request.k * SHORTLIST if request.diversity else request.k
         self._length = max(_ROUND, self._shortlist)
-        self.first_length = min(self._length, self._shortlist + request.offset + 2 * request.k * bool(request.max_per))
+        skipped = request.offset + 2 * request.k * bool(request.max_per) + tired
+        self.first_length = min(self._length, self._shortlist + skipped)
         """Enough for most lists."""
 
     def rank(self, queries: Queries, search: Search, length: int) -> tuple[list[list[Item]], list[bool]]:

@@ -67,6 +67,7 @@ class Options(BaseModel):
     )
     offset: int = Field(0, ge=0, le=MAX_K, description="Skip this many items, for a further page.")
     fields: tuple[Label, ...] = Field((), max_length=MAX_RULES, description="Columns to return with each item.")
+    fatigue: bool = Field(True, description="Put last what the user was shown in several visits and ignored.")
     explain: bool = Field(False, description="Say why each item is there.")
 
 

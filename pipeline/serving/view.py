@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from freshrec.pipeline.data.arrays import Array, unique
 from freshrec.pipeline.data.catalogue import Catalogue
 from freshrec.pipeline.data.merges import Merges
 from freshrec.pipeline.data.tables import Piece
-from freshrec.pipeline.data.timelines import LEAST_EVENTS, Timelines
+from freshrec.pipeline.data.timelines import LEAST_EVENTS, Shown, Timelines
 from freshrec.pipeline.errors import DamagedVersionError, NotEnoughDataError
 from freshrec.pipeline.ingestion.selection import events_after_version
 from freshrec.pipeline.models.base import Model
@@ -22,6 +22,7 @@ from freshrec.pipeline.retrieval.baskets import Baskets
 from freshrec.pipeline.serving.answers import Recommendation
 from freshrec.pipeline.serving.audience import wanting
 from freshrec.pipeline.serving.baskets import read_baskets
+from freshrec.pipeline.serving.fatigue import read_shown, shown_late
 from freshrec.pipeline.serving.filters import ItemFilters
 from freshrec.pipeline.serving.interests import Interest, describe_interests
 from freshrec.pipeline.serving.kinds import KINDS
@@ -99,6 +100,8 @@ class View:
         """Raised whenever the users' rows that were read for this view may no longer be right."""
         self.damage: str | None = None
         """Why the live version is not the one in use."""
+        self.on_shown: Callable[[Sequence[str]], None] = lambda _: None
+        """Is called with the users for whom `shown` may have changed before its time."""
         self._current: _Served | None = None
         self._stamp = b""
         self._synced: tuple[Live, Ledger] | None = None
@@ -130,7 +133,10 @@ class View:
 
     def timelines(self, conn: Connection, users: Sequence[str]) -> Timelines:
         """These distinct users up to their newest event."""
-        return self.newest.of(read_memories(conn, self.version, users), users)
+        return replace(self.newest.of(read_memories(conn, self.version, users), users), shown=self.shown(conn, users))
+
+    def shown(self, conn: Connection, users: Sequence[str]) -> dict[str, Shown]:
+        return read_shown(conn, users, self.moment, self._settings) if self._current else {}
 
     def users(self, conn: Connection) -> list[str]:
         """All who have an event, sorted."""
@@ -195,6 +201,7 @@ class View:
             stored = read_memories(conn, self.version, merges.ids)
             with self.lock:
                 self._served.merge(merges, stored)
+            self.on_shown(merges.ids)
         if (now.batch, now.events) == (before.batch, before.events):
             return True
         events = with_owners(conn, read_batches(conn, before.batch), now.merged_until)
@@ -205,6 +212,7 @@ class View:
             stored = _stored(conn, self.version, part)
             with self.lock:
                 self._served.fold(part, stored)
+        self.on_shown(shown_late(events))
         return True
 
     @property

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from freshrec import Freshrec
 from freshrec.http.follower import UserCache
+from freshrec.pipeline.serving.view import View
 from freshrec.pipeline.settings.units import DAY
 from freshrec.pipeline.store.version_tables import chunks
 from tests.services import fresh_database
@@ -96,7 +97,7 @@ def test_a_replica_that_starts_on_a_damaged_version_is_not_ready_until_a_rollbac
 def test_the_cache_of_rows_is_bounded_keeps_the_recent_and_is_dropped_by_a_new_fence(tmp_path):
     with shop_store(tmp_path) as rec:
         version, users = rec.versions()[-1], [f"u{n}" for n in range(100)]
-        rows = UserCache(rec.store, capacity=20_000, patience=60)
+        rows = UserCache(rec.store, View(rec.settings), capacity=20_000, patience=60)
         rows.thread.start()
         for user in users:
             assert len(rows.get([user, "u1"], version, 1, read=True)) == len({user, "u1"})
