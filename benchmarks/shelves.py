@@ -15,13 +15,15 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import sqlalchemy as sa
 
 from benchmarks.speed.bench import SHOPS
 from benchmarks.speed.serving import served, users_of
 from benchmarks.tables import table
 from freshrec import Freshrec, simulate
 from freshrec.pipeline.experiments.log import store_lists
-from freshrec.pipeline.settings.units import DAY, MINUTE, wall_clock
+from freshrec.pipeline.settings.units import DAY, MINUTE, SECOND, wall_clock
+from freshrec.pipeline.store import schema
 from freshrec.pipeline.store.lists import new_request_id
 from freshrec.shelves import Shelves
 from tests.services import Postgres, fresh_database
@@ -69,8 +71,14 @@ def requests(url: str, folder: Path, options: argparse.Namespace) -> None:
             assert not int(failed)
             wait_until(lambda: "freshrec_log_waiting_lists 0.0" in client.get("/metrics").text)
             measured[turn, place] = int(count), float(seconds), _cpu_seconds(server.pid) - before
-    with Freshrec(url) as rec:
-        assert sum(day.lists for day in rec.shelf_days()) >= measured[:, 1:, 0].sum(), "Some lists were not logged."
+        with subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL):
+            time.sleep(0.7 * options.seconds)
+            killed_at = wall_clock()
+            server.kill()
+    with Freshrec(url) as rec, rec.store.read() as conn:
+        logged, newest = conn.execute(sa.select(sa.func.count(), sa.func.max(schema.lists.c.timestamp))).one()
+    assert logged >= measured[:, 1:, 0].sum(), "Some lists were not logged."
+    print(f"A kill under this load lost the last {(killed_at - newest) / SECOND:.2f} s of the log.\n")
     count, seconds, cpu = measured[1:].sum(0).T
     rate, cost = count / seconds, 1000 * cpu / count
     rows = [

@@ -16,7 +16,7 @@ from freshrec.pipeline.experiments.counting import update_figures
 from freshrec.pipeline.experiments.reports import known_experiments, read_experiment, read_shelf_days
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.store.database import Store
-from freshrec.pipeline.store.lists import read_list_ledger
+from freshrec.pipeline.store.lists import count_lost
 
 _COUNTING_SECONDS = 5
 _DAYS_SHOWN = 14
@@ -48,7 +48,7 @@ def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine) -
             return {
                 "shelves": by_shelf,
                 "reports": [read_experiment(conn, one.key, declared, settings)[0] for one in known],
-                "lost": read_list_ledger(conn).lost,
+                "lost": count_lost(conn),
             }
 
         return await current("shelves.html", read)

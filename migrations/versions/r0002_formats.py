@@ -98,7 +98,10 @@ def _add_lists() -> None:
     )
     op.create_index("lists_by_user", "lists", ["user_id", "timestamp"])
     op.create_index("lists_by_batch", "lists", ["batch"])
-    _add_counters("list_ledger", "batch", "lost")
+    _add_counters("list_ledger", "batch")
+    op.create_table(
+        "lost_lists", sa.Column("process", _Id, primary_key=True), sa.Column("lists", sa.BigInteger(), nullable=False)
+    )
 
 
 def _add_counters(name: str, *counters: str) -> None:

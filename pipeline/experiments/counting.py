@@ -74,7 +74,7 @@ def counting(store: Store, settings: Settings) -> Iterator[None]:
 
 
 def _newest(conn: Connection) -> Counted:
-    list_batch, ledger = lists.read_list_ledger(conn).batch, read_ledger(conn)
+    list_batch, ledger = lists.newest_list_batch(conn), read_ledger(conn)
     return Counted(list_batch, ledger.batch, ledger.merged_until)
 
 

@@ -3,6 +3,7 @@
 import atexit
 import logging
 import threading
+import uuid
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -17,7 +18,14 @@ lazy from freshrec.pipeline.experiments.arms import Experiment
 lazy from freshrec.pipeline.experiments.goals import in_force
 lazy from freshrec.pipeline.store.erasure import without_erased_events
 lazy from freshrec.pipeline.store.figures import StoredExperiment, add_experiment, read_experiments
-lazy from freshrec.pipeline.store.lists import ITEM_SEPARATOR, LIST_SCHEMA, add_lists, lock_list_ledger, new_request_id
+lazy from freshrec.pipeline.store.lists import (
+    ITEM_SEPARATOR,
+    LIST_SCHEMA,
+    add_lists,
+    lock_list_ledger,
+    new_request_id,
+    save_lost,
+)
 
 FLUSH_SECONDS = 0.5
 MOST_BYTES = 64 << 20
@@ -31,17 +39,17 @@ log = logging.getLogger(__name__)
 
 
 def store_lists(
-    conn: Connection, lists: pl.DataFrame, experiments: Iterable[Experiment], settings: LearningSettings, lost: int = 0
+    conn: Connection, lists: pl.DataFrame, experiments: Iterable[Experiment], settings: LearningSettings
 ) -> None:
     """Store lists, and any experiment that begins with them. Storing the same lists again changes nothing."""
-    ledger = lock_list_ledger(conn)
+    batch = lock_list_ledger(conn)
     lists = without_erased_events(conn, read_ledger(conn), lists)
     if keys := set(lists["experiment"].unique()) - {""}:
         keys -= {stored.key for stored in read_experiments(conn)}
     for one in (one for one in experiments if one.key in keys):
         goal, start = list(in_force(conn, settings).goal), lists.filter(experiment=one.key)["timestamp"].sort()[0]
         add_experiment(conn, StoredExperiment(one.key, one.name, one.shelf, one.shares, one.description, goal, start))
-    add_lists(conn, lists, ledger, lost)
+    add_lists(conn, lists, batch + 1)
 
 
 class ListLog:
@@ -51,6 +59,7 @@ class ListLog:
         self._store, self._experiments, self._settings = store, list(experiments), settings
         self._waiting, self._bytes, self._lost_stored = list[_Row](), 0, 0
         self._adding, self._flushing, self._closed = threading.Lock(), threading.Lock(), threading.Event()
+        self._process = uuid.uuid7().hex
         self._thread: threading.Thread | None = None
         self.served = Counter[tuple[str, str]]()
         """The lists of each shelf and arm since this process began."""
@@ -90,7 +99,9 @@ class ListLog:
             try:
                 frame = pl.DataFrame(rows, LIST_SCHEMA, orient="row")
                 with self._store.write() as conn:
-                    store_lists(conn, frame, self._experiments, self._settings, lost - self._lost_stored)
+                    store_lists(conn, frame, self._experiments, self._settings)
+                    if lost > self._lost_stored:
+                        save_lost(conn, self._process, lost)
                 self._lost_stored = lost
             except StoreUnavailableError:
                 raise

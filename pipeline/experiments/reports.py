@@ -16,7 +16,7 @@ from freshrec.pipeline.experiments.verdict import Arm, Comparison, judge
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.units import DAY, HOUR
 from freshrec.pipeline.store.figures import StoredExperiment, read_days, read_experiments, read_hours
-from freshrec.pipeline.store.lists import read_list_ledger
+from freshrec.pipeline.store.lists import count_lost
 
 _MOMENTS = 40
 _RATES = {"click_rate": pl.col("clicked") / pl.col("lists"), "goal_rate": pl.col("converted") / pl.col("lists")}
@@ -111,7 +111,7 @@ def read_experiment(
     report = Report(
         *(found.name, found.key, found.shelf, found.description, running, found.goal),
         *(judged.winner, judged.sentence, judged.sizes_fit, arms, judged.comparisons),
-        lost_lists=read_list_ledger(conn).lost,
+        lost_lists=count_lost(conn),
         other_runs=[one.key for one in known if one.name == found.name and one.key != found.key],
     )
     return report, courses

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
 from sqlalchemy import ColumnElement, Connection, Select, Table, delete, func, select, update
 
-from freshrec.pipeline.store.dialects import among, insert_new, lock_row, read_frame
-from freshrec.pipeline.store.schema import attributions, list_ledger, lists
+from freshrec.pipeline.store.dialects import among, insert_new, lock_row, read_frame, upsert
+from freshrec.pipeline.store.schema import attributions, list_ledger, lists, lost_lists
 
 LIST_SCHEMA = pl.Schema(
     {
@@ -24,13 +24,7 @@ LIST_SCHEMA = pl.Schema(
 )
 ITEM_SEPARATOR = "\n"
 _SELECT = select(*(lists.c[name] for name in LIST_SCHEMA))
-_LEDGER = select(list_ledger.c.batch, list_ledger.c.lost)
-
-
-class ListLedger(NamedTuple):
-    batch: int
-    lost: int
-    """The lists that were served and could not be logged."""
+_LEDGER = select(list_ledger.c.batch)
 
 
 def new_request_id(time: int) -> str:
@@ -38,18 +32,28 @@ def new_request_id(time: int) -> str:
     return f"{time:014x}{os.urandom(9).hex()}"
 
 
-def read_list_ledger(conn: Connection) -> ListLedger:
-    return ListLedger(*conn.execute(_LEDGER).one())
+def newest_list_batch(conn: Connection) -> int:
+    batch: int = conn.execute(_LEDGER).scalar_one()
+    return batch
 
 
-def lock_list_ledger(conn: Connection) -> ListLedger:
-    return ListLedger(*lock_row(conn, _LEDGER))
+def lock_list_ledger(conn: Connection) -> int:
+    """Keep other writers of lists out until this transaction ends, and return the newest batch."""
+    return int(lock_row(conn, _LEDGER).batch)
 
 
-def add_lists(conn: Connection, frame: pl.DataFrame, ledger: ListLedger, lost: int) -> None:
-    """Store the new lists as the next batch. The caller has locked the list ledger."""
-    insert_new(conn, lists, frame.with_columns(batch=pl.lit(ledger.batch + 1)))
-    conn.execute(update(list_ledger), {"batch": ledger.batch + 1, "lost": ledger.lost + lost})
+def add_lists(conn: Connection, frame: pl.DataFrame, batch: int) -> None:
+    """Store the new lists as this batch. The caller has locked the list ledger."""
+    insert_new(conn, lists, frame.with_columns(batch=pl.lit(batch)))
+    conn.execute(update(list_ledger), {"batch": batch})
+
+
+def save_lost(conn: Connection, process: str, total: int) -> None:
+    upsert(conn, lost_lists, pl.DataFrame({"process": [process], "lists": [total]}), ["lists"])
+
+
+def count_lost(conn: Connection) -> int:
+    return int(conn.scalar(select(func.sum(lost_lists.c.lists))) or 0)
 
 
 def of_users(

@@ -197,7 +197,11 @@ list_ledger = Table(
     metadata,
     Column("id", Integer, primary_key=True, autoincrement=False),
     Column("batch", BigInteger, nullable=False),
-    Column("lost", BigInteger, nullable=False),
+)
+
+# How many lists each process has served and could not log.
+lost_lists = Table(
+    "lost_lists", metadata, Column("process", _Id, primary_key=True), Column("lists", BigInteger, nullable=False)
 )
 
 # One row: how far the tables below have followed the lists, the events and the merges. Their writers lock it first.
