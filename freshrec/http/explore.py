@@ -10,7 +10,6 @@ from fastapi import Request as HTTPRequest
 from fastapi.responses import HTMLResponse
 
 from freshrec.arguments import as_id, as_request
-from freshrec.formatting import when
 from freshrec.http.engine import Engine
 from freshrec.http.replies import page, status_of
 from freshrec.pipeline.data.attributes import AttributeType
@@ -27,7 +26,7 @@ _WORDS: dict[AttributeType, Callable[[Any], str]] = {
     "text": str,
     "number": "{:.15g}".format,
     "flag": lambda value: "yes" if value else "no",
-    "time": when,
+    "time": "{:%Y-%m-%d %H:%M} UTC".format,
     "list": ", ".join,
 }
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from freshrec.pipeline.data.arrays import Array, Ragged, concatenate, hash_text, rank_in_run
-from freshrec.pipeline.settings.units import DAY, HOUR
+from freshrec.pipeline.settings.units import DAY, HOUR, MINUTE
 
 EVENT = np.dtype(
     [
@@ -28,6 +28,7 @@ A session and a type are the `text_codes` of their names. A session or domain of
 A muted event counts for its own user's lists and for nothing else. The field has a bit for each of two causes.
 """
 SET_ASIDE, EXCLUDED = 1, 2
+_BASKET_GAP = 30 * MINUTE
 
 type Exclusion = tuple[str | None, int | None, int | None]
 
@@ -129,9 +130,9 @@ class Timelines:
 
     @cached_property
     def basket_start(self) -> Array:
-        """The position of the first event of each one's basket: its session or, where that has no id, its moment."""
+        """The position of the first event of each one's basket: its session or, where that has no id, its visit."""
         session, opens = self.events.values["session"], np.ones(len(self.time), bool)
-        same = np.where(session[1:] > 0, session[1:] == session[:-1], self.time[1:] == self.time[:-1])
+        same = np.where(session[1:] > 0, session[1:] == session[:-1], np.diff(self.time) <= _BASKET_GAP)
         opens[1:] = ~same | (self.owner[1:] != self.owner[:-1])
         starts: Array = np.maximum.accumulate(np.where(opens, np.arange(len(opens)), 0))
         return starts

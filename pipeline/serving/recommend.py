@@ -114,6 +114,7 @@ def _pins(query: Queries, search: Search, request: Request, untouched: pl.Series
         return {}
     eligibility, rows = search.eligibility, search.eligibility.signals.items.find([item for item, _ in request.pin])
     eligible = eligibility.each(eligibility.blocked(query.recent(KEPT_ITEMS)), rows[None])[0]
+    eligible &= KINDS[request.kind]().admits(query, eligibility.signals, rows)
     if untouched is not None:  # The caller's own items may be unknown to the store.
         eligible |= (rows == 0) & pl.Series(list(dict(request.pin))).is_in(untouched.implode()).to_numpy()
     reason = "pinned" if request.explain else None

@@ -13,6 +13,8 @@ from freshrec.pipeline.serving.request import Options
 from tests.shops import serving, shop_store
 
 OPTIONS = {
+    "kind": ("trending", "--kind trending"),
+    "items": (["i3", "i4"], "--items i3 --items i4"),
     "k": (3, "-k 3"),
     "category": (["Camping", "Kitchen"], "--category Camping --category Kitchen"),
     "domain": ("books", "--domain books"),
@@ -69,6 +71,8 @@ def test_an_option_changes_the_list_alike_at_every_door(rec, client, tmp_path, n
     assert exported["item_id"].to_list() == [item["item_id"] for item in answer["items"]]
     assert ("reason" in exported, "price" in exported) == (options["explain"], name == "fields")
 
+    if name in ("kind", "items"):  # `similar` gives these itself.
+        return
     alike = msgspec.to_builtins(rec.similar("i60", **options))
     assert (alike == msgspec.to_builtins(rec.similar("i60"))) == (name == "exclude_seen")
     assert command("similar", "i60")["items"] == client.get("/similar/i60", params=query).json()["items"] == alike

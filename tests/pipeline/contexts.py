@@ -7,6 +7,7 @@ import polars as pl
 
 from freshrec.pipeline.data.schemas import EVENT_SCHEMA
 from freshrec.pipeline.retrieval.context import Context
+from freshrec.pipeline.serving.baskets import read_baskets
 from tests.shops import END, SHOP, clicks, load_live, shop, shop_store
 
 USERS = [f"u{n}" for n in range(1, 25)]
@@ -23,6 +24,7 @@ class Queried:
                 shop().items.with_columns(item_id="unsold-" + pl.col("item_id"), available_from=SHOP.start).head(30)
             )
             rec.ingest([event for n in (1, 5) for event in clicks(f"rater-{n}", [f"i{n}"], END - 10**8, rating=n)])
+            rec.ingest(clicks("u1", ["i1"], END - 10**8, event_type="purchase"))
             rec.refresh(flush=True)
             self.loaded = load_live(rec)
             newer = [
@@ -33,6 +35,7 @@ class Queried:
             with rec.store.read() as conn:
                 self.timelines = self.loaded.users.with_events(conn, _frame(newer), USERS)[0]
                 self.with_future = self.loaded.users.with_events(conn, _frame(newer + future), USERS)[0]
+                self.baskets = read_baskets(conn, self.loaded)
         self.users = np.flatnonzero(self.timelines.events.lengths)
 
     def context(self, users=None, timelines=None, model=True, search=None):
@@ -42,7 +45,8 @@ class Queried:
 
     def search(self, exclude_seen):
         search = self.loaded.ranker.default_search()
-        return replace(search, eligibility=replace(search.eligibility, exclude_seen=exclude_seen))
+        eligibility = replace(search.eligibility, exclude_seen=exclude_seen, moment=END, seen_types=None)
+        return replace(search, eligibility=eligibility, baskets=self.baskets)
 
 
 def _frame(records):

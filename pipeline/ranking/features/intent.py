@@ -8,21 +8,19 @@ from freshrec.pipeline.ranking.features.base import FeatureGroup, FeatureInputs
 from freshrec.pipeline.settings.units import HOUR, MINUTE
 from freshrec.pipeline.signals.audience import TRAITS
 
-_CYCLE, _VALUED = TRAITS.index("cycle"), TRAITS.index("valued")
+_CYCLE = TRAITS.index("cycle")
 
 
 class IntentFeatures(FeatureGroup):
     """Those that start with `open` are 0 unless some events are valued, and the user's last with the item was not."""
 
-    names = ("due", "due_for_user", "open", "open_chance", "open_lately", "open_order", "valued", "item_valued")
-    initial_weights = frozendict(open=1.0, open_chance=1.0, open_lately=0.6, open_order=1.0, item_valued=0.3)
+    names = ("due", "due_for_user", "open", "open_chance", "open_lately", "open_order", "valued")
+    initial_weights = frozendict(open=1.0, open_chance=1.0, open_lately=0.6, open_order=1.0)
     reason = "seen before"
 
     def compute(self, inputs: FeatureInputs, out: Array) -> None:
         signals, history, age = inputs.context.signals, inputs.context.history, inputs.context.age
         traits, usual, valued = inputs.described(leanings)[0], signals.audiences.usual, signals.valued
-        if valued is not None:
-            out[..., 7] = np.log1p(np.maximum(traits[..., _VALUED] / max(usual[_VALUED], 1e-3), -0.9))
         if "history.count" not in inputs.evidence:  # No candidate is in a history.
             return
         # With each history sorted by item, a candidate's events are one run, newest first.
@@ -46,4 +44,4 @@ class IntentFeatures(FeatureGroup):
             found[:, 2:6] = opened * ~is_valued[first, None]
             counts = np.concatenate([[0], np.cumsum(is_valued)])
             found[:, 6] = np.log1p(counts[stop] - counts[first])
-        out[query, place, :7] = found
+        out[query, place] = found

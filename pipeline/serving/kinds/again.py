@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from freshrec.pipeline.data.arrays import Array, top
-from freshrec.pipeline.data.timelines import Queries
+from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries
 from freshrec.pipeline.ranking.lists import Lists
 from freshrec.pipeline.ranking.ranker import Ranker
 from freshrec.pipeline.retrieval.eligibility import had
 from freshrec.pipeline.retrieval.search import Search
 from freshrec.pipeline.serving.kinds.base import ListKind
 from freshrec.pipeline.serving.request import Request
+from freshrec.pipeline.signals.counts import Signals
 
 _RECENCY = 200
 """The events after which a purchase counts half as much in choosing the candidates."""
@@ -22,6 +23,10 @@ class Again(ListKind):
 
     def prepare(self, request: Request) -> Request:
         return request.model_copy(update={"exclude_seen": False})
+
+    def admits(self, query: Queries, signals: Signals, rows: Array) -> Array:
+        history = query.recent(KEPT_ITEMS)
+        return np.isin(rows, history["item"][had(history, signals.valued)])
 
     def rank(self, ranker: Ranker, queries: Queries, search: Search, request: Request, length: int) -> Lists:
         lists = ranker.rank(queries, replace(search, shortlist=_most_had), length)

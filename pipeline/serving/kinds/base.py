@@ -36,6 +36,10 @@ class ListKind:
         rows = rows[rows > 0]
         return timelines.with_items(rows, signals.domains.data[rows, 0], signals.trend.clock, _SESSION_STEP)
 
+    def admits(self, query: Queries, signals: Signals, rows: Array) -> Array:
+        """Whether each of these eligible items may be pinned in one user's list."""
+        return np.ones(len(rows), bool)
+
     def rank(self, ranker: Ranker, queries: Queries, search: Search, request: Request, length: int) -> Lists:
         """A list of `length` eligible items for each query, or of all that there are."""
         raise NotImplementedError

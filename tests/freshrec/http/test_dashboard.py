@@ -4,10 +4,11 @@ import pytest
 
 from freshrec.http.examples import EXAMPLES
 from tests.browser import Page, open_page
-from tests.shops import clicks, metric, serving, shop_store
+from tests.shops import clicks, ids, metric, serving, shop_store
 from tests.streams import wait_until
 
 SCRIPT = "<script>document.title='run'</script>"
+KINDS_SHOWN = ("similar", "together")
 USER = '"><img src=x>/&'
 
 
@@ -46,11 +47,44 @@ def test_in_a_browser_with_a_key_the_pages_show_and_titles_stay_text(client, vis
         assert not {"script", "img"} & set(page.tags)
 
 
+def test_an_items_page_shows_its_attributes_trend_and_related_items(client, rec, visit):
+    rec.items([{"item_id": "i1", "price": 12.5, SCRIPT: "yes"}, {"item_id": USER, "in_stock": False}])
+    wait_until(lambda: client.get("/item", params={"id": USER}).status_code == 200)
+    page = visit("/item?id=i1")
+    assert all(text in page.text for text in (SCRIPT, "12.5", "People a day", "of all items"))
+    assert "script" not in page.tags
+    related = [ids(client.get("/recommend", params={"kind": kind, "items": "i1", "k": 10})) for kind in KINDS_SHOWN]
+    assert [link[8:] for link in page.links if link.startswith("item?id=")] == [*related[0], *related[1]]
+    unsold = visit(f"/item?{urlencode({'id': USER})}")
+    assert ("is in no list" in unsold.text, "img" in unsold.tags) == (True, False)
+    assert client.get("/item?id=typo").status_code == 404
+
+
+def test_the_form_tries_any_request_and_keeps_what_was_typed(client, rec, browser, visit):
+    assert "For a visitor" in visit("/try?fields=title").text
+    with browser.new_context(http_credentials={"username": "anyone", "password": "clients-key"}) as context:
+        page = context.new_page()
+        page.goto(f"http://127.0.0.1:{client.base_url.port}/try")
+        page.select_option("[name=kind]", "together")
+        for name, text in {"user_id": "u1", "items": "i1\ni2", "k": "3", "where": "title <> '</textarea>'"}.items():
+            page.fill(f"[name={name}]", text)
+        with page.expect_navigation():
+            page.click("text=Show the list")
+        expected = client.get("/recommend/u1?kind=together&items=i1&items=i2&k=3&where=title<>''")
+        assert [link.get_attribute("title") for link in page.locator("td a").all()] == ids(expected)
+        assert page.locator("td.keep").all_inner_texts() == [item["reason"] for item in expected.json()["items"]]
+        page.fill("[name=where]", "cost > 1")
+        with page.expect_navigation():
+            page.click("text=Show the list")
+        assert "no column 'cost'" in page.inner_text("[role=status]")
+        assert page.input_value("[name=items]") == "i1\ni2"
+
+
 def test_no_page_loads_anything_and_every_link_works(client):
-    for path in ("/", "/docs", "/user?id=u1"):
+    for path in ("/", "/docs", "/user?id=u1", "/item?id=i1", "/try?user_id=u1"):
         reply = client.get(path)
         assert "default-src 'none'" in reply.headers["content-security-policy"]
-        for link in set(Page(reply.text).links) - {"data:,", "./user"}:
+        for link in set(Page(reply.text).links) - {"data:,", "./user", "./item"}:
             assert "//" not in link
             assert client.get(link).status_code == 200, link
     docs = Page(client.get("/docs").text).text

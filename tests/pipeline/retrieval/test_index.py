@@ -66,7 +66,7 @@ def test_the_index_finds_what_the_pool_leaves_out_and_filters_still_hold(log, tm
 
         with_index = overlap()
         banned = sorted(whole[0])
-        listed = ids(rec.recommend(users[0], 100, exclude=banned))
+        listed = ids(rec.recommend(users[0], 100, exclude=banned, exclude_seen=True))
         assert len(set(listed)) == 100
         assert not set(listed) & {*banned, *log.events.filter(user_id=users[0])["item_id"]}
         assert len(rec.similar(banned[0])) == 20

@@ -10,7 +10,7 @@ from freshrec.pipeline.retrieval.candidates import find_candidates
 from freshrec.pipeline.retrieval.sources import SOURCES
 from freshrec.pipeline.retrieval.sources.base import Proposals
 from freshrec.pipeline.signals.trend import Pool
-from tests.shops import tensors_of
+from tests.shops import END, tensors_of
 
 each_source = pytest.mark.parametrize("name", SOURCES)
 each_rule = pytest.mark.parametrize("exclude_seen", [True, False])
@@ -71,7 +71,7 @@ def test_candidates_are_the_sure_proposals_then_the_best_by_their_summed_evidenc
     search = queried.search(exclude_seen)
     search = replace(search, size=12, eligibility=replace(search.eligibility, allowed=allowed))
     found, signals = find_candidates(sources, context, search), queried.loaded.signals
-    known = signals.trend.known() | signals.content.offered(np.arange(count), signals.trend.clock)
+    known = signals.trend.known() | signals.content.offered(np.arange(count), END)
     for query, history in enumerate(context.history["item"]):
         disliked = history[context.history["weight"][query] == 0]
         eligible = set(np.flatnonzero(allowed & known)) - set(history if exclude_seen else disliked)

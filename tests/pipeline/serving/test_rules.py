@@ -1,6 +1,7 @@
 """Stock, conditions, boosts, pins, limits and pages hold together on every path."""
 
 import math
+import os
 import random
 from collections import Counter
 
@@ -10,6 +11,7 @@ import pytest
 from freshrec import Freshrec, FreshrecError
 from freshrec.pipeline.retrieval import related
 from freshrec.pipeline.serving import recommend
+from freshrec.pipeline.serving.kinds import KINDS
 from tests.shops import TINY, clicks, ids, in_category, learn_shop, shop, shop_store
 
 CONDITIONS = {
@@ -51,17 +53,19 @@ def store(request, tmp_path_factory):
         yield rec
 
 
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("small", [False, True], ids=["in one round", "in many, beyond the pool"])
-def test_no_item_breaks_a_rule_lists_are_full_and_pages_join_up(store, small, monkeypatch):
+def test_no_item_breaks_a_rule_lists_are_full_and_pages_join_up(store, small, kind, monkeypatch):
     if small:
         for module in ("signals.trend", "serving.filters"):
             monkeypatch.setattr(f"freshrec.pipeline.{module}.POOL", 16)
         monkeypatch.setattr(related, "_LARGE", 16)
         monkeypatch.setattr(recommend, "_ROUND", 12)
-    rng, seen = random.Random(small), set(shop().events.filter(user_id="u1")["item_id"])
+    rng, own = random.Random(f"{small}{kind}"), shop().events.filter(user_id="u1")
+    seen, bought = set(own["item_id"]), set(own.filter(event_type="purchase")["item_id"])
     with Freshrec(store.settings) as rec:
-        for number in range(40):
-            if number % 10 == 0:
+        for number in range(int(os.environ.get("FRESHREC_TEST_REQUESTS", 12))):
+            if number % 6 == 0:
                 rec.items(list((items := random_catalogue(rng)).values()))
             k, where = rng.choice([1, 3, 10, 25]), rng.choice([None, *CONDITIONS])
             options = {
@@ -75,23 +79,28 @@ def test_no_item_breaks_a_rule_lists_are_full_and_pages_join_up(store, small, mo
                 "diversity": rng.choice([0, 0, 0.6]),
                 "untouched": rng.choice([0, 0, 1]),
                 "exclude_seen": True,
+                "kind": kind,
+                "items": (given := rng.sample(["i1", "i2", "i34"], rng.randint(kind in ("similar", "together"), 2))),
             }
             allowed = {
                 name
                 for name in options["among"] or items
                 if items[name]["in_stock"] is not False and (not where or CONDITIONS[where](items[name]))
             }
-            ask, closed = rng.choice(
+            ask, known = rng.choice(
                 [
-                    (lambda *a, **o: rec.recommend("u1", *a, **o).items, seen),
-                    (lambda *a, **o: list(rec.recommend_many(["u2", "u1"], *a, **o))[1].items, seen),
-                    (lambda *a, **o: rec.recommend("stranger", *a, **o).items, set()),
-                    (lambda *a, **o: rec.recommend_session(["i1", "i2"], *a, **o).items, {"i1", "i2"}),
-                    (lambda *a, **o: rec.similar("i1", *a, **o), {"i1"}),
+                    (lambda *a, **o: rec.recommend("u1", *a, **o).items, True),
+                    (lambda *a, **o: list(rec.recommend_many(["u2", "u1"], *a, **o))[1].items, True),
+                    (lambda *a, **o: rec.recommend("stranger", *a, **o).items, False),
+                    (lambda *a, items, **o: rec.recommend_session(items, *a, **o).items, False),
                 ]
             )
+            if kind == "again":
+                eligible = allowed & {*given, *(bought if known else ())}
+            else:
+                eligible = allowed - {*given, *(seen if known else ())}
             pages = [[item.item_id for item in ask(k, offset=k * page, **options)] for page in range(4)]
-            check([name for page in pages for name in page], 4 * k, allowed - closed, items, options)
+            check([name for page in pages for name in page], 4 * k, eligible, items, options)
             assert [item.item_id for item in ask(k, offset=k // 2 + k, **options)] == (pages[1] + pages[2])[k // 2 :][
                 :k
             ]
