@@ -29,7 +29,7 @@ from freshrec.shelves import Shelves
 lazy from freshrec.export import export, lists_table
 lazy from freshrec.inputs import Input, event_chunks, graph_chunks, growing, item_chunks, read_ahead
 lazy from freshrec.pipeline.data.schemas import NO_COLUMNS
-lazy from freshrec.pipeline.experiments.counting import update_figures
+lazy from freshrec.pipeline.experiments.counting import count_and_prune, update_figures
 lazy from freshrec.pipeline.experiments.reports import Day, Report, read_experiment, read_shelf_days
 lazy from freshrec.pipeline.ingestion.ingest import Counts, ingest, ingest_all
 lazy from freshrec.pipeline.ingestion.loading import (
@@ -132,6 +132,7 @@ class Freshrec:
 
     def refresh(self, *, flush: bool = False) -> list[Version]:
         """Learn the windows that have closed. `flush` closes the open ones first."""
+        count_and_prune(self.store, self.settings)
         return refresh_now(self._refresher, flush_windows if flush else close_windows)
 
     def retrain(self) -> Version:

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 def update_figures(store: Store, settings: Settings, stop: Callable[[], bool] = lambda: False) -> bool:
-    """Count all that is stored now, and then apply `keep_lists`. False if `stop` ended it before all was counted.
+    """Count all that is stored now. False if `stop` ended it before that.
 
     Any number of processes may call it at once. They take turns, and none counts what another has.
     """
@@ -42,15 +42,19 @@ def update_figures(store: Store, settings: Settings, stop: Callable[[], bool] = 
         with store.write() as conn:
             reached = _step(conn, settings)
         if reached.list_batch >= target.list_batch and reached.event_batch >= target.event_batch:
-            break
+            return True
         if stop():
             return False
+
+
+def count_and_prune(store: Store, settings: Settings, stop: Callable[[], bool] = lambda: False) -> None:
+    """Also apply `keep_lists`. A reader does not, because it may have been started without the store's settings."""
+    update_figures(store, settings, stop)
     while settings.keep_lists and not stop():
         with store.write() as conn:
             batch = figures.lock_counted(conn).list_batch
             if lists.delete_lists_before(conn, wall_clock() - settings.keep_lists, batch, ROWS_A_STEP) < ROWS_A_STEP:
                 break
-    return True
 
 
 @contextmanager
@@ -61,7 +65,7 @@ def counting(store: Store, settings: Settings) -> Iterator[None]:
     def run() -> None:
         while not stop.wait(INTERVAL_SECONDS):
             try:
-                update_figures(store, settings, stop.is_set)
+                count_and_prune(store, settings, stop.is_set)
             except Exception as error:
                 log.warning("The figures were not updated: %s", error, exc_info=not isinstance(error, FreshrecError))
 

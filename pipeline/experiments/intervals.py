@@ -12,7 +12,7 @@ ALPHA = 0.05
 """The chance that an experiment with equal arms ever names a winner is at most this."""
 MISMATCH_ALPHA = 0.001
 _MIXTURE = 25
-"""The information around eight times which the intervals are tightest: 800 goal events in two equal arms."""
+"""It sets where the intervals are tightest: at about 800 converted users in two equal arms."""
 _POWER_QUANTILE = 0.8416  # Of the normal distribution, at 80%.
 _PRIOR_USERS = 100
 
@@ -22,7 +22,7 @@ class Interval(NamedTuple):
     low: Array
     high: Array
     detectable: Array
-    """The true difference that so many users would show four times in five."""
+    """The true difference that this much data would show four times in five."""
 
 
 def compare(users: Array, converted: Array, arms: int) -> Interval:

@@ -63,13 +63,13 @@ def judge(arms: Mapping[str, Arm], goal: Sequence[str]) -> Verdict:
             "Look for requests that fail in one arm, or are made for only some of its users."
         )
     elif empty:
-        sentence = f"No winner yet: no user has had a list in {' or '.join(empty)}."
+        sentence = f"No winner so far: no user has had a list in {' or '.join(empty)}."
     elif closest.low > 0:
         winner, sentence = leader, f"The winner is {leader}: {figures}"
     else:
         beaten = [one.against for one in comparisons if one.low > 0]
         sentence = (
-            f"No winner yet: {figures} So many users could have shown a difference of about "
+            f"No winner so far: {figures} The data could have shown a difference of about "
             f"{100 * closest.detectable:.1f} points."
         ) + (f" Already {leader} beats {' and '.join(beaten)}." if beaten else "")
     return Verdict(winner, sentence, fit, comparisons)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import batched
+from typing import cast
 
 from sqlalchemy import ColumnElement, Connection, Select, Table, bindparam, func, literal, select, union_all
 
@@ -37,4 +38,4 @@ _READ = union_all(
 def read_showings(conn: Connection, ids: Iterable[str], since: int) -> list[Showing]:
     """Each user's newest, in any order. The lists of unknown users are no one's."""
     parts = batched((one for one in ids if one and "\0" not in one), _IDS_AT_ONCE, strict=False)
-    return [tuple(row) for part in parts for row in conn.execute(_READ, {"ids": part, "since": since}).all()]
+    return [cast(Showing, tuple(row)) for part in parts for row in conn.execute(_READ, {"ids": part, "since": since})]

@@ -119,7 +119,8 @@ def test_retention_deletes_old_lists_once_they_are_counted_and_the_figures_stay(
     events = [event(user, "i1", one["timestamp"] + HOUR, value=2) for one in served]
     log_lists(rec, served)
     rec.ingest(events)
-    assert reported(rec) == reported(rec) == count_by_rows(served, events)
+    counting.count_and_prune(rec.store, rec.settings)
+    assert reported(rec) == count_by_rows(served, events)
     with rec.store.read() as conn:
         for table in (schema.lists, schema.attributions):
             assert list(conn.scalars(sa.select(table.c.request_id))) == [served[-1]["request_id"]]

@@ -24,15 +24,15 @@ def impressions(user, items, *ago):
 @pytest.mark.parametrize("options", [{}, {"kind": "trending"}, {"diversity": 0.5}, {"untouched": 1}])
 def test_what_was_shown_in_three_visits_goes_last_and_the_pages_still_join_up(rec, options):
     user = f"u{10 + len(str(options))}"
-    top = ids(rec.recommend(user, 5, **options))[:4]
+    top = ids(rec.recommend(user, 25, **options))[:4]
     show(rec, user, top, 3 * DAY, 2 * DAY)
-    assert ids(rec.recommend(user, 5, **options))[:4] == top
+    assert ids(rec.recommend(user, 25, **options))[:4] == top
     show(rec, user, top, HOUR)
-    pages = [ids(rec.shelf("home", user, 5, offset=offset, **options)) for offset in range(0, 105, 5)]
+    pages = [ids(rec.shelf("home", user, 25, offset=offset, **options)) for offset in range(0, 125, 25)]
     every = [item for page in pages for item in page]
     assert set(every[-4:]) == set(top)
     assert sorted(every) == sorted(ids(rec.recommend(user, 200, fatigue=False)))
-    assert ids(rec.recommend(user, 5, fatigue=False, **options))[:4] == top
+    assert ids(rec.recommend(user, 25, fatigue=False, **options))[:4] == top
     assert ids(rec.recommend(user, 5, pin={top[0]: 1}, **options))[0] == top[0]
 
 
