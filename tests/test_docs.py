@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
 from typer.testing import CliRunner
 
@@ -110,6 +111,24 @@ def test_the_commands_run_and_do_what_the_pages_say(shell, postgres_server_url):
         subprocess.run(["pg_restore", "--dbname", url, "freshrec.dump"], check=True)
         assert restored.status().events == original.status().events
         assert restored.recommend("u7").source == "personal"
+
+
+def test_the_shops_how_to_gives_each_page_its_list(shell):
+    page = (ROOT / "docs/shop.md").read_text(encoding="utf-8")
+    Path("freshrec.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    said = [(line, shell.run(line)) for line in commands("shop.md")]
+    home, product, cart, merged = (json.loads(output) for line, output in said if "/shelves/" in line)
+    for answer in (home, merged):
+        assert (answer["source"], len({item["fields"]["brand"] for item in answer["items"]})) == ("personal", 8)
+        assert min(item["fields"]["price"] for item in answer["items"]) >= 10
+    with Freshrec() as rec:
+        (own,) = rec.recommend(None, among=["i42"], fields=["categories"]).items
+    assert [item["fields"]["categories"] for item in product["items"]] == [own.fields["categories"]] * 4
+    assert len({item["item_id"] for item in cart["items"]} - {"i42", "i34"}) == 4
+    mailing = pl.read_csv("mailing.csv")
+    assert set(mailing["user_id"].value_counts()["count"]) == {3}
+    assert ("ada" in mailing["user_id"], "i34" in mailing["item_id"]) == (True, False)
+    assert len(json.loads(said[-2][1])["users"]) == 50
 
 
 def test_the_settings_page_is_current():
