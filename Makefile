@@ -21,7 +21,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 services: $(INSTALLED)
-	$(BIN)/python tests/services.py
+	$(BIN)/python -m tests.services
 
 install: $(INSTALLED)
 

@@ -19,6 +19,8 @@ import psycopg2
 import sqlalchemy as sa
 from filelock import FileLock
 
+from tests.relay import Relay
+
 KAFKA_VERSION = "4.4.0"
 _POM = f"""<project><modelVersion>4.0.0</modelVersion>
 <groupId>freshrec</groupId><artifactId>broker</artifactId><version>1</version><dependencies>
@@ -153,31 +155,43 @@ def fresh_database(server_url: str) -> Iterator[str]:
 
 
 class Kafka(Server):
-    """One node. `brokers` is plain; `secure` holds the settings for its SASL_SSL listener."""
+    """One node. `brokers` is plain, and `relay` leads to another plain listener.
+
+    `secure` holds the settings for its SASL_SSL listener, and `mutual` those for one that wants a client's certificate.
+    """
+
+    relay: Relay | None = None
+
+    def __exit__(self, *_: object) -> None:
+        if self.relay:
+            self.relay.close()
+        super().__exit__()
 
     def prepare(self) -> None:
         _require("java", (25,))
         java = [*_JAVA, "-cp", f"{self._jars()}/*"]
-        plain, secure, controller = free_ports(3)
-        password = secrets.token_hex(8)
-        keytool = ["keytool", "-keystore", "broker.p12", "-storepass", password, "-alias", "broker"]
-        self.run(*keytool, "-genkeypair", "-keyalg", "EC", "-dname", "CN=broker", "-ext", "san=ip:127.0.0.1")
-        self.run(*keytool, "-exportcert", "-rfc", "-file", "broker.pem")
-        listeners = f"PLAINTEXT://127.0.0.1:{plain},SASL_SSL://127.0.0.1:{secure}"
+        plain, secure, mutual, relayed, controller = free_ports(5)
+        self.relay, password = Relay(relayed), secrets.token_hex(8)
+        self._make_certificates()
+        listeners = f"PLAINTEXT://127.0.0.1:{plain},SASL_SSL://127.0.0.1:{secure},SSL://127.0.0.1:{mutual}"
         login = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_freshrec="{password}";'
         properties = {
             "process.roles": "broker,controller",
             "node.id": 1,
             "controller.quorum.bootstrap.servers": f"127.0.0.1:{controller}",
             "controller.listener.names": "CONTROLLER",
-            "listeners": f"{listeners},CONTROLLER://127.0.0.1:{controller}",
-            "advertised.listeners": listeners,
-            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT",
+            "listeners": f"{listeners},RELAYED://127.0.0.1:{relayed},CONTROLLER://127.0.0.1:{controller}",
+            "advertised.listeners": f"{listeners},RELAYED://{self.relay.address}",
+            "listener.security.protocol.map": (
+                "PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL,RELAYED:PLAINTEXT,CONTROLLER:PLAINTEXT"
+            ),
             "sasl.enabled.mechanisms": "PLAIN",
             "listener.name.sasl_ssl.plain.sasl.jaas.config": login,
-            "ssl.keystore.location": "broker.p12",
-            "ssl.keystore.type": "PKCS12",
-            "ssl.keystore.password": password,
+            "ssl.keystore.location": "broker.both",
+            "ssl.keystore.type": "PEM",
+            "ssl.truststore.location": "ca.pem",
+            "ssl.truststore.type": "PEM",
+            "listener.name.ssl.ssl.client.auth": "required",
             "log.dirs": self.folder / "data",
             "log.cleaner.dedupe.buffer.size": 4 << 20,
             "auto.create.topics.enable": "false",
@@ -202,8 +216,27 @@ class Kafka(Server):
             "security_protocol": "SASL_SSL",
             "sasl_username": "freshrec",
             "sasl_password": password,
-            "ssl_cafile": self.folder / "broker.pem",
+            "ssl_cafile": self.folder / "ca.pem",
         }
+        self.mutual = {
+            "brokers": f"127.0.0.1:{mutual}",
+            "security_protocol": "SSL",
+            "ssl_cafile": self.folder / "ca.pem",
+            "ssl_certfile": self.folder / "client.pem",
+            "ssl_keyfile": self.folder / "client.key",
+        }
+
+    def _make_certificates(self) -> None:
+        """A private authority as most guides make it, two certificates from it, and a stranger's."""
+        if not shutil.which("openssl"):
+            raise MissingServiceError("Install openssl, or set FRESHREC_TEST_BROKERS.")
+        request = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+        signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
+        signed += ["-addext", "subjectAltName=IP:127.0.0.1"]
+        for name, options in {"ca": [], "stranger": [], "broker": signed, "client": signed}.items():
+            self.run(*request, "-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem", *options)
+        both = [(self.folder / name).read_text() for name in ("broker.key", "broker.pem")]
+        (self.folder / "broker.both").write_text("".join(both))
 
     def is_ready(self) -> bool:
         return "Kafka Server started" in self.log.read_text()

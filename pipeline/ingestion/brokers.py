@@ -4,40 +4,17 @@ import logging
 import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 from kafka import errors
-from kafka.net.compat import KafkaNetClient
 
 from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.ingestion.network import LOGIN_ERRORS, certificate_problem, make_network
 from freshrec.pipeline.settings.stream import KafkaSettings
 
 
 class KafkaUnavailableError(FreshrecError):
     """Kafka is out of reach, and may come back."""
-
-
-_LOGIN_ERRORS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
-
-
-class _Network(KafkaNetClient):  # type: ignore[misc]
-    """Remembers a refused login, which kafka-python retries at start-up and then reports as a timeout."""
-
-    def __init__(self, **config: Any) -> None:
-        super().__init__(**config)
-        self.refusal: Exception | None = None
-        self._get_connection = self._manager.get_connection
-        self._manager.get_connection = self._watched_connection
-
-    def _watched_connection(self, *args: Any, **options: Any) -> Any:
-        connection = self._get_connection(*args, **options)
-        if not connection.init_future.is_done:
-            connection.init_future.add_errback(self._note)
-        return connection
-
-    def _note(self, error: Exception) -> None:
-        if isinstance(error, _LOGIN_ERRORS):
-            self.refusal = error
 
 
 def check_kafka_settings(settings: KafkaSettings) -> None:
@@ -60,22 +37,10 @@ def for_items_topic[Settings: KafkaSettings](settings: Settings) -> Settings:
 def connect(client_class: Callable[..., Any], settings: KafkaSettings, **options: Any) -> Any:
     """Make one of kafka-python's clients."""
     check_kafka_settings(settings)
-    networks: list[_Network] = []
-
-    def network(**config: Any) -> _Network:
-        networks.append(_Network(**config))
-        return networks[-1]
-
     defaults = {"client_id": "freshrec", "bootstrap_timeout_ms": 3000, "reconnect_backoff_max_ms": 1000}
     with plain_errors(settings):
         try:
-            return client_class(kafka_client=network, **defaults | _security(settings) | options)
-        except errors.KafkaError:
-            for one in networks:
-                one.close()  # A client that fails to start leaves its I/O thread running.
-                if one.refusal:
-                    raise one.refusal from None
-            raise
+            return client_class(kafka_client=make_network, **defaults | _security(settings) | options)
         except ValueError as error:
             raise FreshrecError(f"Cannot use the brokers {settings.brokers}: {error}.") from None
 
@@ -93,22 +58,24 @@ def _security(settings: KafkaSettings) -> dict[str, Any]:
         logger = logging.getLogger("kafka")
         logger.setLevel(max(logger.getEffectiveLevel(), logging.INFO))
     if settings.security_protocol.endswith("SSL"):
-        config["ssl_context"] = _tls_context(settings)
-        config["ssl_check_hostname"] = settings.ssl_check_hostname
+        config["ssl_context"] = tls_context(settings, "ssl_cafile")
+        config["ssl_context"].check_hostname = settings.ssl_check_hostname
     return config
 
 
-def _tls_context(settings: KafkaSettings) -> ssl.SSLContext:
+def tls_context(settings: KafkaSettings, authority: Literal["ssl_cafile", "schema_registry_cafile"]) -> ssl.SSLContext:
     """Made here, because on the client's I/O thread a missing file would only look like an outage."""
     try:
-        context = ssl.create_default_context(cafile=settings.ssl_cafile)
-        context.check_hostname = settings.ssl_check_hostname
+        context = ssl.create_default_context(cafile=(cafile := getattr(settings, authority)))
+        if cafile:
+            # `openssl req -x509` leaves out extensions that this flag demands. The chain and name are still checked.
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if settings.ssl_certfile:
             password = settings.ssl_password.get_secret_value() if settings.ssl_password else ""
             context.load_cert_chain(settings.ssl_certfile, settings.ssl_keyfile, password)
     except OSError as error:
         raise FreshrecError(
-            f"Cannot set up TLS: {error}. Check ssl_cafile, ssl_certfile, ssl_keyfile and ssl_password."
+            f"Cannot set up TLS: {error}. Check {authority}, ssl_certfile, ssl_keyfile and ssl_password."
         ) from None
     return context
 
@@ -119,9 +86,9 @@ def plain_errors(settings: KafkaSettings) -> Iterator[None]:
     where = f"Kafka at {settings.brokers}"
     try:
         yield
-    except _LOGIN_ERRORS:
+    except LOGIN_ERRORS:
         raise FreshrecError(
-            f"{where} refused the login. Check sasl_mechanism, sasl_username and sasl_password."
+            f"{where} refused the login. Check security_protocol, sasl_mechanism, sasl_username and sasl_password."
         ) from None
     except errors.AuthorizationError as error:
         raise FreshrecError(
@@ -131,9 +98,15 @@ def plain_errors(settings: KafkaSettings) -> Iterator[None]:
         ) from None
     except errors.InvalidTopicError:
         raise FreshrecError(f"{settings.topic!r} is no topic name: use letters, digits, '.', '_' and '-'.") from None
-    except errors.RetriableError as error:
+    except (errors.RetriableError, errors.UnknownBrokerIdError) as error:  # The latter: a leader has just gone.
+        if problem := certificate_problem(error):
+            raise FreshrecError(
+                f"{where} refused this client's certificate ({problem}). Check ssl_certfile and ssl_keyfile."
+                if problem.startswith("alert")
+                else f"{where} is not trusted ({problem}). Check ssl_cafile, and the host names in --brokers."
+            ) from None
         raise KafkaUnavailableError(
-            f"Cannot reach {where} ({type(error).__name__}). Check the broker, --brokers and TLS."
+            f"Cannot reach {where} ({type(error).__name__}). Check the broker, --brokers and security_protocol."
         ) from None
     except errors.KafkaError as error:
         raise FreshrecError(f"{where} reports: {error}") from None
