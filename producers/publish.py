@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 from kafka import KafkaAdminClient, KafkaProducer, errors
-from kafka.admin import NewTopic
+from kafka.admin import ConfigResource, NewTopic
 
 from freshrec.pipeline.data.schemas import Parsed, ParsedTable
 from freshrec.pipeline.errors import FreshrecError
@@ -19,6 +19,9 @@ from freshrec.producers.item_records import item_records
 # The producer's buffer has no limit of its own, so it is emptied after this many records.
 _IN_FLIGHT = 20_000
 _CONNECT_MS = 10_000
+_BATCH_BYTES = 256 * 1024
+_CAUTIOUS_BATCH_BYTES = 16 * 1024
+"""Kafka's own default, for a topic whose limit this user may not read."""
 
 
 def publish(
@@ -64,32 +67,52 @@ def publish_items(chunks: Iterable[ParsedTable], settings: KafkaSettings) -> int
 @contextmanager
 def _producing(settings: KafkaSettings) -> Iterator[Any]:
     with plain_errors(settings):
-        _create_topic(settings)
+        with connect(KafkaAdminClient, settings, bootstrap_timeout_ms=_CONNECT_MS) as admin:
+            _create_topic(admin, settings)
+            batch_bytes = _batch_bytes(admin, settings.topics[0])
         producer = connect(
             KafkaProducer,
             settings,
             enable_idempotence=True,
             acks="all",
-            compression_type="lz4",
-            batch_size=256 * 1024,
+            compression_type=None if settings.compression_type == "none" else settings.compression_type,
+            batch_size=batch_bytes,
             linger_ms=100,
             metrics_enabled=False,
         )
         try:
             yield producer
+        except errors.MessageSizeTooLargeError, errors.RecordListTooLargeError:
+            raise FreshrecError(
+                f"A record is too large for the topic {settings.topics[0]}. Raise its max.message.bytes."
+            ) from None
+        except errors.UnsupportedCompressionTypeError, errors.UnsupportedForMessageFormatError:
+            raise FreshrecError(
+                f"Kafka at {settings.brokers} refused the records' format, with the codec {settings.compression_type}. "
+                "Try --set compression_type=none."
+            ) from None
         finally:
             producer.close(timeout=1)
 
 
-def _create_topic(settings: KafkaSettings) -> None:
-    with connect(KafkaAdminClient, settings, bootstrap_timeout_ms=_CONNECT_MS) as admin:
-        # Look first: a user who may write to a topic is seldom allowed to create one.
-        (topic,) = admin.describe_topics(settings.topics)
-        if errors.for_code(topic["error_code"]) is errors.InvalidTopicError:
-            raise errors.InvalidTopicError
-        if errors.for_code(topic["error_code"]) is errors.UnknownTopicOrPartitionError:
-            with suppress(errors.TopicAlreadyExistsError):
-                admin.create_topics([NewTopic(topic["name"], settings.partitions, -1)], wait_for_metadata=True)
+def _create_topic(admin: Any, settings: KafkaSettings) -> None:
+    # Look first: a user who may write to a topic is seldom allowed to create one.
+    (topic,) = admin.describe_topics(settings.topics)
+    if errors.for_code(topic["error_code"]) is errors.InvalidTopicError:
+        raise errors.InvalidTopicError
+    if errors.for_code(topic["error_code"]) is errors.UnknownTopicOrPartitionError:
+        with suppress(errors.TopicAlreadyExistsError):
+            admin.create_topics([NewTopic(topic["name"], settings.partitions, -1)], wait_for_metadata=True)
+
+
+def _batch_bytes(admin: Any, topic: str) -> int:
+    """A topic's limit applies to a whole batch of records."""
+    name = "max.message.bytes"
+    try:
+        configs = admin.describe_configs([ConfigResource("topic", topic, [name])], config_filter="all")
+        return min(_BATCH_BYTES, int(configs["topic"][topic][name]["value"]))
+    except errors.KafkaError, KeyError:
+        return _CAUTIOUS_BATCH_BYTES
 
 
 def _event_records(events: pl.DataFrame) -> Iterator[tuple[bytes, bytes]]:
@@ -101,10 +124,10 @@ def _event_records(events: pl.DataFrame) -> Iterator[tuple[bytes, bytes]]:
 def _send(producer: Any, topic: str, records: Iterable[tuple[bytes, bytes]]) -> None:
     # The record's own timestamp stays the time of sending: an old one would have retention delete it at once.
     futures = [producer.send(topic, value, key) for key, value in records]
-    producer.flush()
+    with suppress(errors.UnknownError):  # Raised when a batch was too large, and is being sent again in halves.
+        producer.flush()
     for future in futures:
-        if future.failed():
-            raise future.exception
+        future.get()
 
 
 def _paced(frames: Iterable[pl.DataFrame], speed: float) -> Iterator[pl.DataFrame]:

@@ -32,6 +32,9 @@ class KafkaSettings(Group):
     items_topic: str | None = Field(None, description="Kafka topic of catalogue changes, keyed by item.")
     group: str | None = Field(None, description="Kafka consumer group. By default each store has one of its own.")
     partitions: int = Field(4, ge=1, description="Partitions of a topic that `produce` has to create.")
+    compression_type: Literal["none", "gzip", "snappy", "lz4", "zstd"] = Field(
+        "lz4", description="The codec with which `produce` compresses records."
+    )
     session_timeout: Duration = Field(
         10 * SECOND, ge=SECOND, description="Time after which Kafka gives a dead consumer's partitions away."
     )
@@ -48,6 +51,14 @@ class KafkaSettings(Group):
     ssl_keyfile: Path | None = Field(None, description="PEM file of the client's private key.")
     ssl_password: SecretStr | None = Field(None, description="Password of the client's private key.")
     ssl_check_hostname: bool = Field(True, description="Whether a broker's certificate must name its host.")
+    schema_registry: SecretStr | None = Field(
+        None, description="URL of the Schema Registry, for Avro records; or several separated by commas."
+    )
+    schema_registry_username: str | None = Field(None, description="User name or API key for the Schema Registry.")
+    schema_registry_password: SecretStr | None = Field(None, description="Password or secret for the Schema Registry.")
+    schema_registry_cafile: Path | None = Field(
+        None, description="PEM file of the authorities to trust for the Schema Registry."
+    )
 
     @property
     def topics(self) -> list[str]:
