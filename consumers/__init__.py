@@ -1,5 +1,6 @@
 """Kafka to the store, exactly once."""
 
+from freshrec.consumers.rereading import reread
 from freshrec.consumers.service import consume
 
-__all__ = ["consume"]
+__all__ = ["consume", "reread"]

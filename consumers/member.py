@@ -15,14 +15,13 @@ from threading import Event
 from typing import Any
 
 import numpy as np
-from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition, errors
+from kafka import ConsumerRebalanceListener, OffsetAndMetadata, OffsetSpec, TopicPartition, errors
 from kafka.structs import MemberState
 
-from freshrec.consumers.feeds import Feed, Records
-from freshrec.consumers.partitions import TIMEOUT_MS, Layout, read_layout
+from freshrec.consumers.feeds import Prepared, Records
+from freshrec.consumers.partitions import TIMEOUT_MS, Layout, names, read_layout, read_offsets
 from freshrec.pipeline.errors import ConflictError
 from freshrec.pipeline.ingestion.ingest import Consumed, Counts, PartitionRead
-from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.stream import KafkaSettings
 from freshrec.pipeline.settings.units import SECOND
 from freshrec.pipeline.store.database import Store
@@ -30,6 +29,8 @@ from freshrec.pipeline.store.senders import all_senders
 
 log = logging.getLogger(__name__)
 
+FETCH_SECONDS = 120
+"""Time for a full fetch on a slow link. A broker that is gone is noticed sooner, by the check each second."""
 _POLL_MS = 250
 _CHECK_SECONDS = 1.0
 
@@ -47,6 +48,7 @@ def consumer_options(settings: KafkaSettings) -> dict[str, Any]:
         "max_partition_fetch_bytes": 2 << 20,
         "fetch_max_bytes": 16 << 20,
         "fetch_max_wait_ms": _POLL_MS,
+        "request_timeout_ms": FETCH_SECONDS * 1000,
         "session_timeout_ms": session_ms,
         "heartbeat_interval_ms": min(1000, session_ms // 3),
         "metrics_enabled": False,
@@ -77,16 +79,16 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class Member:
-    def __init__(self, consumer: Any, admin: Any, layout: Layout, store: Store, settings: Settings, feed: Feed) -> None:
+    def __init__(self, consumer: Any, admin: Any, layout: Layout, store: Store, settings: KafkaSettings) -> None:
         self._consumer, self._admin, self._layout = consumer, admin, layout
-        self._store, self._settings, self._feed = store, settings, feed
+        self._store, self._settings = store, settings
         self._offsets: dict[TopicPartition, int] = {}
         self._stored: dict[tuple[str, int], int] = {}
         self._ends: dict[TopicPartition, int] = {}
         self._listener = _Listener(consumer)
         consumer.subscribe(settings.topics, listener=self._listener)
 
-    def batches(self, stop: Event) -> Iterator[Polled]:
+    def batches(self, prepare: Callable[[Records], Prepared], stop: Event) -> Iterator[Polled]:
         """Yield what was read, and the lag once a second. Store the batches in order, or stop."""
         stable_at = check_at = time.monotonic()
         while not stop.is_set():
@@ -104,9 +106,9 @@ class Member:
                 self._check_kafka()
                 self._consumer.commit_async(self._kafka_offsets(), lambda *_: None)
                 check_at = time.monotonic() + _CHECK_SECONDS
-                yield self._batch(records, list(self._offsets))
+                yield self._batch(prepare, records, list(self._offsets))
             elif records:
-                yield self._batch(records, list(records))
+                yield self._batch(prepare, records, list(records))
 
     def acknowledge(self, batch: Polled) -> None:
         """Note that a batch is stored. Any thread may."""
@@ -123,8 +125,8 @@ class Member:
         self._listener.reassigned = False
         with self._store.read() as conn:
             senders = all_senders(conn)
-        assigned = sorted(self._consumer.assignment())
-        if not self._layout.keys() & senders.keys() >= set(assigned):
+        assigned = sorted(self._consumer.assignment() - self._layout.leaderless)  # Those stay paused.
+        if not self._layout.topic_ids.keys() & senders.keys() >= set(assigned):
             raise ConflictError("The topic has new partitions.")
         self._offsets = {key: senders[key].offset for key in assigned}
         self._stored.update({(key.topic, key.partition): senders[key].offset for key in assigned})
@@ -132,23 +134,22 @@ class Member:
         for key, offset in self._offsets.items():
             self._consumer.seek(key, offset)
         self._consumer.resume(*assigned)
-        log.info("Reading %s", ", ".join(f"{key.topic}[{key.partition}]" for key in assigned) or "no partition")
+        log.info("Reading %s", names(assigned) or "no partition")
 
     def _check_kafka(self) -> None:
         if read_layout(self._admin, self._settings.topics) != self._layout:
-            raise ConflictError("The topic was recreated or has new partitions.")
-        self._ends = self._consumer.end_offsets(list(self._offsets), TIMEOUT_MS)
+            raise ConflictError("The topic was recreated, has new partitions, or has lost or gained a leader.")
+        self._ends = read_offsets(self._admin, dict.fromkeys(self._offsets, OffsetSpec.LATEST))
 
-    def _batch(self, records: Records, keys: list[TopicPartition]) -> Polled:
-        save, times = self._feed.prepare(records, self._settings)
+    def _batch(self, prepare: Callable[[Records], Prepared], records: Records, keys: list[TopicPartition]) -> Polled:
+        # Not the last record's offset + 1: transactions and compaction leave holes. They are read first, because
+        # `prepare` may wait for so long that the group takes the partitions away.
+        positions = {key: self._consumer.position(key, TIMEOUT_MS) for key in keys}
+        save, times = prepare(records)
         reads = []
-        for key in keys:
-            # Not the last record's offset + 1: transactions and compaction leave holes.
-            position = self._consumer.position(key, TIMEOUT_MS)
-            lag = max(0, self._ends[key] - position)
+        for key, position in positions.items():
+            topic_id, lag = self._layout.topic_ids[key], max(0, self._ends[key] - position)
             arrived = times.get(key, np.empty(0, np.int64))
-            reads.append(
-                PartitionRead(key.topic, key.partition, self._layout[key], self._offsets[key], position, lag, arrived)
-            )
-            self._offsets[key] = position
+            reads.append(PartitionRead(key.topic, key.partition, topic_id, self._offsets[key], position, lag, arrived))
+        self._offsets |= positions
         return Polled(save, Consumed(reads))

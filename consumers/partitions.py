@@ -1,11 +1,11 @@
 """Squaring the store's offsets with what Kafka holds."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kafka import TopicPartition, errors
+from kafka import IsolationLevel, OffsetSpec, TopicPartition, errors
 from sqlalchemy import Connection
 
 from freshrec.pipeline.errors import FreshrecError
@@ -18,9 +18,15 @@ log = logging.getLogger(__name__)
 
 TIMEOUT_MS = 5000
 EARLIEST, LATEST = "earliest", "latest"
+RECREATED, TRUNCATED = "the topic was recreated", "the partition was truncated"
 
-type Layout = dict[TopicPartition, str | None]
-"""Every partition, with its topic's id. Brokers before 2.8 have no ids."""
+
+@dataclass(frozen=True)
+class Layout:
+    topic_ids: dict[TopicPartition, str | None]
+    """Every partition that can be read, with its topic's id. Brokers before 2.8 have no ids."""
+    leaderless: frozenset[TopicPartition]
+    """The others, whose brokers are down."""
 
 
 class MissingTopicError(KafkaUnavailableError):
@@ -39,6 +45,10 @@ class Extent:
     start: int
 
 
+def names(keys: Iterable[TopicPartition]) -> str:
+    return ", ".join(f"{key.topic}[{key.partition}]" for key in sorted(keys))
+
+
 def parse_start(start: str | int) -> str | int:
     if isinstance(start, int) or start in (EARLIEST, LATEST):
         return start
@@ -49,7 +59,7 @@ def parse_start(start: str | int) -> str | int:
 
 
 def read_layout(admin: Any, topics: list[str]) -> Layout:
-    layout: Layout = {}
+    topic_ids, leaderless = {}, set()
     for topic in admin.describe_topics(topics):
         problem = errors.for_code(topic["error_code"])
         if problem is errors.UnknownTopicOrPartitionError:
@@ -57,23 +67,39 @@ def read_layout(admin: Any, topics: list[str]) -> Layout:
         if problem is not errors.NoError:
             raise problem(topic["name"])
         topic_id = str(topic["topic_id"]) if topic.get("topic_id") else None
-        layout |= {TopicPartition(topic["name"], one["partition_index"]): topic_id for one in topic["partitions"]}
-    return layout
+        for partition in topic["partitions"]:
+            key = TopicPartition(topic["name"], partition["partition_index"])
+            if partition["leader_id"] < 0:
+                leaderless.add(key)
+            else:
+                topic_ids[key] = topic_id
+    return Layout(topic_ids, frozenset(leaderless))
 
 
-def read_extents(consumer: Any, layout: Layout, start_of: Callable[[str], str | int]) -> dict[TopicPartition, Extent]:
-    firsts = consumer.beginning_offsets(list(layout), TIMEOUT_MS)
-    ends = consumer.end_offsets(list(layout), TIMEOUT_MS)
-    starts = {key: ends[key] if start_of(key.topic) == LATEST else firsts[key] for key in layout}
-    times = {key: max(0, start // 1000) for key in layout if isinstance(start := start_of(key.topic), int)}
-    for key, found in consumer.offsets_for_times(times, TIMEOUT_MS).items():
-        starts[key] = found.offset if found else ends[key]
-    return {key: Extent(layout[key], firsts[key], ends[key], starts[key]) for key in layout}
+def read_offsets(admin: Any, wanted: Mapping[TopicPartition, int]) -> dict[TopicPartition, int]:
+    """The offset for each time in milliseconds or `OffsetSpec`; -1 if no record is that late.
+
+    On the consumer's own connection, the answer would wait behind megabytes of records.
+    """
+    found = admin.list_partition_offsets(wanted, IsolationLevel.READ_COMMITTED, TIMEOUT_MS)
+    return {key: one.offset for key, one in found.items()}
+
+
+def read_extents(admin: Any, layout: Layout, start_of: Callable[[str], str | int]) -> dict[TopicPartition, Extent]:
+    keys = layout.topic_ids
+    firsts = read_offsets(admin, dict.fromkeys(keys, OffsetSpec.EARLIEST))
+    ends = read_offsets(admin, dict.fromkeys(keys, OffsetSpec.LATEST))
+    starts = {key: ends[key] if start_of(key.topic) == LATEST else firsts[key] for key in keys}
+    times = {key: max(0, start // 1000) for key in keys if isinstance(start := start_of(key.topic), int)}
+    for key, offset in read_offsets(admin, times).items():
+        starts[key] = offset if offset >= 0 else ends[key]
+    return {key: Extent(topic_id, firsts[key], ends[key], starts[key]) for key, topic_id in keys.items()}
 
 
 def reconcile(
     conn: Connection,
     extents: Mapping[TopicPartition, Extent],
+    leaderless: Collection[TopicPartition],
     seen: Mapping[tuple[str, int], Sender],
     *,
     of_items: bool,
@@ -109,16 +135,16 @@ def reconcile(
         save_sender(conn, replace(sender, topic_id=extent.topic_id, lag=lag, checked_at=now, of_items=of_items))
     topics = {key.topic for key in extents}
     for key, sender in senders.items():
-        if sender.topic in topics and key not in extents and sender == seen.get(key):
+        if sender.topic in topics and key not in extents and key not in leaderless and sender == seen.get(key):
             log.warning("%s[%d] is gone: the topic was recreated with fewer partitions.", *key)
             delete_sender(conn, sender)
 
 
 def _gap_reason(sender: Sender, extent: Extent) -> str | None:
     if sender.topic_id and sender.topic_id != extent.topic_id:
-        return "the topic was recreated"
+        return RECREATED
     if sender.offset < extent.first:
         return f"Kafka deleted {extent.first - sender.offset} offsets before they were read"
     if sender.offset > extent.end:
-        return "the partition was truncated"
+        return TRUNCATED
     return None

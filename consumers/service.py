@@ -11,23 +11,25 @@ from threading import Event, Lock, Thread
 from kafka import KafkaAdminClient, KafkaConsumer, errors
 from sqlalchemy import Connection
 
-from freshrec.consumers.feeds import EVENTS, ITEMS, Feed
+from freshrec.consumers.feeds import EVENTS, ITEMS, Feed, Prepared, Records, feeds_of
 from freshrec.consumers.member import Member, Polled, consumer_options
 from freshrec.consumers.partitions import (
     EARLIEST,
     TIMEOUT_MS,
     MissingTopicError,
+    names,
     parse_start,
     read_extents,
     read_layout,
     reconcile,
 )
+from freshrec.consumers.registry import Registry, RegistryUnavailableError
+from freshrec.consumers.wire import Decoder
 from freshrec.pipeline.errors import ConflictError
 from freshrec.pipeline.ingestion.brokers import (
     KafkaUnavailableError,
     check_kafka_settings,
     connect,
-    for_items_topic,
     plain_errors,
 )
 from freshrec.pipeline.ingestion.ingest import Counts
@@ -51,14 +53,11 @@ def consume(
     `drain` ends it once the store holds all that the topics held at the start. `start` (earliest by
     default, latest, an ISO time or microseconds) applies to topics of events that the store has never read.
     """
-    services, start = dict[Feed, _Service](), parse_start(EARLIEST if start is None else start)
-    if settings.topics or not settings.items_topic:
-        services[EVENTS] = _Service(store, settings, EVENTS, drain, start)
-    if settings.items_topic:
-        # A member of another group, so that neither a backlog of items nor a missing topic holds up the events.
-        # `columns` and `row_filter` describe events.
-        own = for_items_topic(settings).replace(columns={}, row_filter=None)
-        services[ITEMS] = _Service(store, own, ITEMS, drain, EARLIEST)
+    start = parse_start(EARLIEST if start is None else start)
+    services = {
+        feed: _Service(store, own, feed, drain, EARLIEST if feed.of_items else start)
+        for feed, own in feeds_of(settings).items()
+    }
     with Heartbeat(store, "consumer", lambda: next((one.trouble for one in services.values() if one.trouble), None)):
         _run_all(list(services.values()), stop)
     if items := services.get(ITEMS):
@@ -100,7 +99,9 @@ class _Service:
     def __init__(self, store: Store, settings: Settings, feed: Feed, drain: bool, start: str | int) -> None:
         check_kafka_settings(settings)
         self._store, self._settings, self._feed, self._drain, self._start = store, settings, feed, drain, start
+        self._decoder = Decoder(Registry.named_in(settings))
         self._awaited_topics: set[str] = set()
+        self._leaderless = ""
         self.trouble: str | None = None
         self._reported_at = 0.0
         self.stop, self.storing = Event(), Lock()
@@ -114,7 +115,7 @@ class _Service:
                 return
             except ConflictError as error:
                 log.info("%s Starting again from the store's offsets.", error)
-            except (KafkaUnavailableError, StoreUnavailableError) as error:
+            except (KafkaUnavailableError, RegistryUnavailableError, StoreUnavailableError) as error:
                 if isinstance(error, MissingTopicError):
                     self._awaited_topics.add(error.topic)
                 self._report(str(error))
@@ -132,15 +133,16 @@ class _Service:
         with plain_errors(settings), ExitStack() as cleanup:
             admin = cleanup.enter_context(connect(KafkaAdminClient, settings, request_timeout_ms=TIMEOUT_MS))
             layout = read_layout(admin, settings.topics)
+            self._leaderless = names(layout.leaderless)
             consumer = connect(KafkaConsumer, settings, **consumer_options(settings))
             cleanup.callback(consumer.close, autocommit=False, timeout_ms=500)
-            member = Member(consumer, admin, layout, store, settings, self._feed)
-            extents = read_extents(consumer, layout, self._start_of)
+            member = Member(consumer, admin, layout, store, settings)
+            extents = read_extents(admin, layout, self._start_of)
             with self.storing:
                 if self.stop.is_set():
                     return
                 with store.write() as conn:
-                    reconcile(conn, extents, seen, of_items=self._feed.of_items)
+                    reconcile(conn, extents, layout.leaderless, seen, of_items=self._feed.of_items)
             try:
                 self._store_batches(member, {key: extent.end for key, extent in extents.items()})
             except errors.OffsetOutOfRangeError, errors.LogTruncationError:
@@ -151,10 +153,20 @@ class _Service:
         # The database works on one batch while the next is fetched and parsed.
         with ThreadPoolExecutor(1, "store") as writer:
             writing = writer.submit(lambda: None)
-            for batch in member.batches(self.stop):
+            for batch in member.batches(self._prepare, self.stop):
                 writing.result()
                 writing = writer.submit(self._store_batch, member, batch, ends)
             writing.result()
+
+    def _prepare(self, records: Records) -> Prepared:
+        """Wait for the registry with the records in hand, since rejoining the group would disturb its other members."""
+        while True:
+            try:
+                return self._feed.prepare(records, self._decoder, self._settings)
+            except RegistryUnavailableError as error:
+                self._report(str(error))
+                if self.stop.wait(_RETRY_SECONDS):
+                    raise
 
     def _store_batch(self, member: Member, batch: Polled, ends: dict[tuple[str, int], int]) -> None:
         with self.storing:
@@ -162,6 +174,9 @@ class _Service:
                 return
             self.counts += batch.save(self._store, batch.progress)
             member.acknowledge(batch)
+        if self._leaderless:
+            self._report(f"Kafka has no leader for {self._leaderless}: a broker is down. Other partitions are read.")
+            return  # Nor can a drain end, since no one knows what those partitions hold.
         if self.trouble:
             log.warning("Reading again.")
             self.trouble = None

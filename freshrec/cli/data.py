@@ -17,6 +17,7 @@ from freshrec.pipeline.progress import track
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.reading import InterestSettings
 from freshrec.pipeline.settings.units import format_moment
+lazy from freshrec import consumers
 lazy from freshrec.inputs import event_chunks, item_chunks
 lazy from freshrec.pipeline.data.schemas import NO_COLUMNS, ParsedTable
 lazy from freshrec.pipeline.ingestion.ingest import Counts
@@ -167,6 +168,21 @@ def rejects(settings: Settings, limit: Annotated[int, typer.Option(min=1)] = 100
         show_table(["origin", "reason", "input"], ([one.origin, one.reason, (one.raw or "")[:120]] for one in found))
     else:
         show("No rejects.")
+
+
+@command(PANEL, *KAFKA, "items_topic", "schema_registry", *READING)
+def reread(settings: Settings, as_json: Json = False) -> None:
+    """Read the rejected records from Kafka again, once the setting that rejected them is corrected."""
+    with freshrec.Freshrec(settings) as rec:
+        done = consumers.reread(rec.store, settings)
+    if as_json:
+        return show_json(done)
+    show(summary(done.events))
+    if settings.items_topic:
+        show(f"{done.items.accepted:,} catalogue changes applied, {done.items.rejected:,} rejected.")
+    if done.unavailable:
+        show(f"{done.unavailable:,} rejects stay: Kafka no longer has their records, or their partition has no leader.")
+    return None
 
 
 def summary(counts: Counts) -> str:

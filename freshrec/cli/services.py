@@ -18,7 +18,7 @@ LISTENING = ("host", "port")
 Start = Annotated[str | None, typer.Option("--from", help="Where a new store starts: earliest, latest or a time.")]
 
 
-@command(PANEL, *KAFKA, "items_topic", "columns")
+@command(PANEL, *KAFKA, "items_topic", "schema_registry", "columns")
 def consume(
     settings: Settings,
     start: Start = None,
@@ -45,7 +45,7 @@ def serve(settings: Settings) -> None:
     serve_until_stopped(settings)
 
 
-@command(PANEL, *KAFKA, "items_topic", *RECIPE, *LISTENING, "window", "interval", "cron", "columns")
+@command(PANEL, *KAFKA, "items_topic", "schema_registry", *RECIPE, *LISTENING, "window", "interval", "cron", "columns")
 def run(settings: Settings, start: Start = None) -> None:
     """Consume, schedule and serve, each in a process of its own. Without --brokers, events come by HTTP."""
     if settings.items_topic and not settings.brokers:

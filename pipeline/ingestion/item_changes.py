@@ -17,7 +17,7 @@ from freshrec.pipeline.settings.units import wall_clock
 from freshrec.pipeline.store.catalogue import drop_items, stored_columns, write_items
 from freshrec.pipeline.store.database import Store
 from freshrec.pipeline.store.ledger import lock_ledger
-from freshrec.pipeline.store.rejects import add_rejects
+from freshrec.pipeline.store.rejects import add_rejects, with_reasons
 from freshrec.pipeline.store.senders import mark_active
 
 
@@ -27,6 +27,8 @@ class ItemRecord(NamedTuple):
     key: bytes | None
     value: bytes | None
     """None for a tombstone, whose key names the item to drop."""
+    problem: str | None = None
+    """Why the consumer could not decode it, and left it empty."""
 
 
 def apply_item_records(
@@ -39,7 +41,7 @@ def apply_item_records(
         if not records:
             return Counts()
         rejects = _apply_what_fits(conn, records, settings)
-        add_rejects(conn, rejects, now)
+        add_rejects(conn, with_reasons(rejects, {one.origin: one.problem for one in records if one.problem}), now)
         rejected = set(rejects["origin"])
         mark_active(conn, {record.sender for record in records if record.origin not in rejected}, now)
     return Counts(accepted=len(records) - len(rejects), rejected=len(rejects))
