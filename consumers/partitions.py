@@ -26,7 +26,7 @@ class Layout:
     topic_ids: dict[TopicPartition, str | None]
     """Every partition that can be read, with its topic's id. Brokers before 2.8 have no ids."""
     leaderless: frozenset[TopicPartition]
-    """The others, whose brokers are down."""
+    """The others, whose replicas are all offline."""
 
 
 class MissingTopicError(KafkaUnavailableError):

@@ -175,7 +175,7 @@ class _Service:
             self.counts += batch.save(self._store, batch.progress)
             member.acknowledge(batch)
         if self._leaderless:
-            self._report(f"Kafka has no leader for {self._leaderless}: a broker is down. Other partitions are read.")
+            self._report(f"Kafka has no leader for {self._leaderless}, so only the other partitions are read.")
             return  # Nor can a drain end, since no one knows what those partitions hold.
         if self.trouble:
             log.warning("Reading again.")

@@ -92,6 +92,8 @@ def _producing(settings: KafkaSettings) -> Iterator[Any]:
                 "Try --set compression_type=none."
             ) from None
         finally:
+            # Only an error leaves records unsent. `close` would flush them, and hide that error behind its own.
+            producer.flush = lambda timeout: None
             producer.close(timeout=1)
 
 
