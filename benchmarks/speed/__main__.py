@@ -13,7 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.speed import commands, learning, loading, serving
+from benchmarks.speed import commands, formats, learning, loading, serving
 from benchmarks.speed.bench import Bench, Part, rows_of
 from benchmarks.tables import table
 from tests.services import Kafka, Postgres
@@ -24,6 +24,7 @@ PARTS: dict[str, Part] = {
     "growth": learning.growth,
     "refresh": learning.refresh,
     "kafka": loading.from_kafka,
+    "avro": formats.avro_and_json,
     "file": loading.from_file,
     "replay": learning.replay,
     "ranks": learning.ranks,
@@ -49,7 +50,7 @@ if __name__ == "__main__":
         postgres = stack.enter_context(Postgres())
         for name in options.parts:
             with ExitStack() as own:
-                brokers = own.enter_context(Kafka()).brokers if name in ("kafka", "click") else ""
+                brokers = own.enter_context(Kafka()).brokers if name in ("kafka", "avro", "click") else ""
                 process = own.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
                 if rows := process.submit(
                     rows_of, PARTS[name], Bench(folder.resolve(), postgres.url, brokers)
