@@ -73,6 +73,7 @@ def _producing(settings: KafkaSettings) -> Iterator[Any]:
         producer = connect(
             KafkaProducer,
             settings,
+            bootstrap_timeout_ms=_CONNECT_MS,
             enable_idempotence=True,
             acks="all",
             compression_type=None if settings.compression_type == "none" else settings.compression_type,
