@@ -10,7 +10,7 @@ import pytest
 
 from freshrec.pipeline.store.database import Store
 from tests.browser import chromium
-from tests.services import Kafka, MissingServiceError, Postgres, Server, fresh_database
+from tests.services import Kafka, MissingServiceError, PgBouncer, Postgres, Server, fresh_database
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -64,6 +64,11 @@ def topic() -> str:
 def postgres_url(postgres_server_url: str) -> Iterator[str]:
     with fresh_database(postgres_server_url) as url:
         yield url
+
+
+@pytest.fixture
+def pgbouncer(postgres_url: str) -> Iterator[PgBouncer]:
+    yield from _running(PgBouncer(postgres_url))
 
 
 @pytest.fixture

@@ -135,21 +135,53 @@ class Postgres(Server):
         return "ready to accept connections" in self.log.read_text()
 
 
-@contextmanager
-def fresh_database(server_url: str) -> Iterator[str]:
-    """The URL of an empty database on this server, which is dropped afterwards."""
-    name = f"freshrec_{secrets.token_hex(6)}"
+class PgBouncer(Server):
+    """A pooler in transaction mode. `url` leads through it to the given database."""
 
-    def execute(statement: str) -> None:
-        with closing(psycopg2.connect(server_url)) as conn:
-            conn.autocommit = True
+    stop_signal = signal.SIGQUIT  # From 1.23 on, SIGTERM would wait for the clients to leave.
+
+    def __init__(self, url: str) -> None:
+        self._target = sa.make_url(url)
+
+    def prepare(self) -> None:
+        if not (program := shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")):
+            raise MissingServiceError("Install PgBouncer (apt install pgbouncer).")
+        (port,), target = free_ports(1), self._target
+        (self.folder / "users").write_text(f'"{target.username}" "{target.password}"\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host={target.host} port={target.port or 5432}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\n"
+            "server_round_robin = 1\n"  # As under load, a client's next transaction gets another session.
+        )
+        if os.geteuid() == 0:  # PgBouncer refuses to run as root.
+            self.user = "nobody"
+            for path in (self.folder, *self.folder.iterdir()):
+                shutil.chown(path, self.user)
+        self.command = [program, "pgbouncer.ini"]
+        self.url = target.set(host="127.0.0.1", port=port).render_as_string(hide_password=False)
+
+    def is_ready(self) -> bool:
+        return "process up" in self.log.read_text()
+
+
+def execute(url: str, *statements: str) -> None:
+    """Run each statement on Postgres outside any transaction, as an administrator would."""
+    with closing(psycopg2.connect(url)) as conn:
+        conn.autocommit = True
+        for statement in statements:
             conn.cursor().execute(statement)
 
-    execute(f"CREATE DATABASE {name}")
+
+@contextmanager
+def fresh_database(server_url: str, options: str = "") -> Iterator[str]:
+    """The URL of an empty database on this server, which is dropped afterwards."""
+    name = f"freshrec_{secrets.token_hex(6)}"
+    execute(server_url, f"CREATE DATABASE {name} {options}")
     try:
         yield sa.make_url(server_url).set(database=name).render_as_string(hide_password=False)
     finally:
-        execute(f"DROP DATABASE {name} WITH (FORCE)")
+        execute(server_url, f"DROP DATABASE {name} WITH (FORCE)")
 
 
 class Kafka(Server):

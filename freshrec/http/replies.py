@@ -16,7 +16,7 @@ from freshrec.pipeline.errors import (
     NotEnoughDataError,
     NotFoundError,
 )
-from freshrec.pipeline.store.database import Store, StoreUnavailableError
+from freshrec.pipeline.store.database import Store, StoreRefusedError, StoreUnavailableError
 
 _STATUSES: dict[type[Exception], int] = {
     NotFoundError: 404,
@@ -24,6 +24,7 @@ _STATUSES: dict[type[Exception], int] = {
     DamagedVersionError: 409,
     BusyError: 503,
     NotEnoughDataError: 503,
+    StoreRefusedError: 503,
     StoreUnavailableError: 503,
 }
 _encode = msgspec.json.Encoder().encode

@@ -13,7 +13,7 @@ lazy from alembic import command
 lazy from alembic.config import Config
 
 from freshrec.pipeline.errors import FormatError, FreshrecError
-from freshrec.pipeline.store import dialects
+from freshrec.pipeline.store import dialects, urls
 from freshrec.pipeline.store.schema import REVISION, REVISION_TABLE, metadata
 
 _EMPTY = -1
@@ -21,7 +21,11 @@ _UPGRADING = threading.Lock()  # Alembic keeps its state in globals, so one proc
 
 
 class StoreUnavailableError(FreshrecError):
-    """The database is out of reach. A transaction that was committing may or may not have been stored."""
+    """The database is out of reach or read-only. A transaction that was committing may or may not have been stored."""
+
+
+class StoreRefusedError(FreshrecError):
+    """The database will not do this until its rights or its encoding are changed. Nothing was written."""
 
 
 class Store:
@@ -30,7 +34,7 @@ class Store:
     def __init__(self, url: str) -> None:
         self._engine = dialects.open_engine(url)
         self._checked = False
-        self.name = self._engine.url.set(drivername=self._engine.name, query={}).render_as_string()
+        self.name = urls.shown(self._engine.url)
         """The URL without its password."""
 
     def __enter__(self) -> Self:
@@ -59,7 +63,7 @@ class Store:
     @contextmanager
     def try_lock(self, name: str) -> Iterator[bool]:
         """Whether this block got the named lock. A lost connection frees it, so guard commits with the fence too."""
-        with self._plain_outages(), dialects.try_lock(self._engine, name) as held:
+        with self._plain_errors(), dialects.try_lock(self._engine, name) as held:
             yield held
 
     def migrate(self) -> bool:
@@ -67,11 +71,12 @@ class Store:
 
         It is one transaction, so a migration that is killed changes nothing.
         """
-        while self._revision() < REVISION:
+        while (revision := self._revision()) < REVISION:
             with self.try_lock("migrate") as held:
                 if held:
-                    dialects.prepare_database(self._engine)
                     with _UPGRADING, self._transaction(write=True) as conn:
+                        if revision == _EMPTY:
+                            dialects.prepare_new_store(conn)
                         _upgrade(conn)
                     return True
             time.sleep(0.05)
@@ -90,34 +95,46 @@ class Store:
     def _revision(self) -> int:
         with self._transaction(write=False) as conn:
             tables = set(sa.inspect(conn).get_table_names())
-            if REVISION_TABLE not in tables:
-                if taken := sorted(tables & set(metadata.tables)):
-                    raise FreshrecError(
-                        f"{self.name} has tables that freshrec did not make ({', '.join(taken)}). "
-                        "Give freshrec a database of its own."
-                    )
-                return _EMPTY
-            revision = int(conn.exec_driver_sql(f"SELECT version_num FROM {REVISION_TABLE}").scalar_one())
+            if REVISION_TABLE in tables:
+                revision = int(conn.exec_driver_sql(f"SELECT version_num FROM {REVISION_TABLE}").scalar_one())
+            elif taken := sorted(tables & set(metadata.tables)):
+                raise FreshrecError(
+                    f"{self.name} has tables that freshrec did not make ({', '.join(taken)}). "
+                    "Give freshrec a database or a schema of its own."
+                )
+            else:
+                revision = _EMPTY
         if revision > REVISION:
             raise FormatError.newer(f"The store {self.name}")
+        with self._plain_errors():
+            dialects.use_write_ahead_log(self._engine)
         return revision
 
     @contextmanager
     def _transaction(self, *, write: bool) -> Iterator[Connection]:
-        with self._plain_outages(), self._engine.begin() as conn:
+        with self._plain_errors(), self._engine.begin() as conn:
             dialects.begin(conn, write=write)
             yield conn
 
     @contextmanager
-    def _plain_outages(self) -> Iterator[None]:
+    def _plain_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if (cause := dialects.outage(self._engine, error)) is None:
-                raise
-            raise StoreUnavailableError(
-                f"Cannot use the store {self.name}: {cause.rstrip('.')}. Check the database and --db."
-            ) from None
+            cause = error.orig if isinstance(error, sa.exc.DBAPIError) and error.orig else error
+            if dialects.is_demoted(self._engine, cause):
+                self._engine.dispose()
+            if remedy := dialects.remedy(self._engine, cause):
+                raise StoreRefusedError(self._explain(cause, remedy)) from None
+            if dialects.is_outage(self._engine, cause):
+                raise StoreUnavailableError(self._explain(cause, "Check the database and --db")) from None
+            raise
+
+    def _explain(self, cause: BaseException, remedy: str) -> str:
+        # Of the later lines, keep those about the URL's other hosts. The rest may quote a row or a statement.
+        first, *later = str(cause).strip().split("\n")
+        words = "; ".join([first, *(line for line in later if line.startswith("connection to server"))])
+        return f"Cannot use the store {self.name}: {words.rstrip('.')}. {remedy}."
 
 
 def _upgrade(conn: Connection) -> None:

@@ -1,11 +1,10 @@
-"""All that differs between Postgres and SQLite."""
+"""All that differs between Postgres and SQLite. The longer parts for Postgres are in postgres.py."""
 
-import hashlib
 import io
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,20 +13,14 @@ lazy import polars as pl
 lazy from filelock import FileLock, Timeout
 
 from freshrec.pipeline.errors import FreshrecError
-lazy from freshrec.pipeline.store.watchdog import WatchedConnection
+from freshrec.pipeline.store.schema import REVISION
+from freshrec.pipeline.store.urls import read_url
+lazy from freshrec.pipeline.store import postgres
 
 FROZEN_SECONDS = 30
 _BUSY_SECONDS = 600
 _COPY_BUFFER = 1 << 20
 _PYTHON_ROWS = 50_000  # At a time: as Python objects they take ten times the frame's memory.
-_POSTGRES_DEFAULTS = {
-    "application_name": "freshrec",
-    "client_encoding": "utf8",
-    "connect_timeout": 5,
-    "keepalives_idle": 15,
-    "keepalives_interval": 5,
-    "keepalives_count": 3,
-}
 _LOCK_TIMED_OUT = "55P03"
 _END_FROZEN = sa.text(
     "SELECT pg_stat_clear_snapshot(); SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
@@ -39,24 +32,9 @@ _SQLITE_OUTAGES = ("BUSY", "CANTOPEN", "CORRUPT", "FULL", "IOERR", "NOTADB", "PE
 
 
 def open_engine(text: str) -> Engine:
-    remedy = "Write it as sqlite:///freshrec.db or postgresql://user:password@host/database"
-    try:
-        url = sa.make_url(text)
-    except sa.exc.ArgumentError, ValueError:
-        raise FreshrecError(f"The store's URL cannot be read. {remedy}.") from None
-    if "@" in f"{url.host}{url.database if url.host else ''}":
-        # The rest of the password would be taken for the host, and shown in messages.
-        raise FreshrecError("The store's URL has a second @. Write an @ in a password as %40.")
-    if url.get_backend_name() in ("postgres", "postgresql"):
-        defaults = {key: value for key, value in _POSTGRES_DEFAULTS.items() if key not in url.query}
-        return sa.create_engine(
-            url.set(drivername="postgresql+psycopg2"),
-            connect_args=defaults | {"connection_factory": WatchedConnection},
-            pool_pre_ping=True,
-            hide_parameters=True,
-        )
-    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
-        raise FreshrecError(f"The store must be a SQLite file or a Postgres database. {remedy}.")
+    url = read_url(text)
+    if url.get_backend_name() == "postgresql":
+        return postgres.open_engine(url)
     arguments = {"timeout": _BUSY_SECONDS, "isolation_level": None}
     engine = sa.create_engine(url, connect_args=arguments, max_overflow=-1, hide_parameters=True)
     sa.event.listen(engine, "connect", _tune_sqlite)
@@ -75,17 +53,24 @@ def _is_postgres(bind: Connection | Engine) -> bool:
     return bind.dialect.name == "postgresql"
 
 
-def prepare_database(engine: Engine) -> None:
+def use_write_ahead_log(engine: Engine) -> None:
+    """Without it a SQLite reader blocks the writers. A new file lacks it, and so does a copy by `VACUUM INTO`."""
     if not _is_postgres(engine):
-        with engine.connect() as conn:
+        # This fails if the file can only be read, or if another process is making the same change.
+        with engine.connect() as conn, suppress(sa.exc.OperationalError):
             conn.exec_driver_sql("PRAGMA journal_mode=WAL")
 
 
+def prepare_new_store(conn: Connection) -> None:
+    if _is_postgres(conn):
+        postgres.prepare_new_store(conn)
+
+
 def begin(conn: Connection, *, write: bool) -> None:
-    if not _is_postgres(conn):
+    if _is_postgres(conn):
+        postgres.begin(conn, write=write)
+    else:
         conn.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
-    elif not write:
-        conn.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
 
 
 def lock_row(conn: Connection, query: sa.Select[*tuple[Any, ...]]) -> sa.Row[*tuple[Any, ...]]:
@@ -101,7 +86,7 @@ def lock_row(conn: Connection, query: sa.Select[*tuple[Any, ...]]) -> sa.Row[*tu
             with conn.begin_nested():
                 conn.exec_driver_sql("SET LOCAL lock_timeout = '2s'")
                 row = conn.execute(query.with_for_update()).one()
-                conn.exec_driver_sql("SET LOCAL lock_timeout TO DEFAULT")
+                conn.exec_driver_sql("SET LOCAL lock_timeout = 0")
         except sa.exc.OperationalError as error:
             if getattr(error.orig, "pgcode", None) != _LOCK_TIMED_OUT:
                 raise
@@ -109,38 +94,29 @@ def lock_row(conn: Connection, query: sa.Select[*tuple[Any, ...]]) -> sa.Row[*tu
     return row
 
 
-def outage(engine: Engine, error: Exception) -> str | None:
-    """The driver's words if this error means that the database is out of reach, else None."""
-    cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
-    if isinstance(cause, sqlite3.Error):
-        name = getattr(cause, "sqlite_errorname", "").removeprefix("SQLITE_")
-        lost = name.startswith(_SQLITE_OUTAGES)
-    else:
-        driver = engine.dialect.loaded_dbapi
-        lost = isinstance(cause, driver.OperationalError | driver.InterfaceError | sa.exc.TimeoutError)
-        lost |= type(cause) is driver.DatabaseError or getattr(cause, "pgcode", None) == "25P03"
-    return str(cause).strip().partition("\n")[0] if lost else None
+def is_outage(engine: Engine, error: BaseException) -> bool:
+    """Whether this error of the driver's means that the database is out of reach, or takes no writes for now."""
+    if _is_postgres(engine):
+        return postgres.is_outage(error)
+    return getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_").startswith(_SQLITE_OUTAGES)
+
+
+def is_demoted(engine: Engine, error: BaseException) -> bool:
+    """Whether the server has turned read-only, so that only a new connection can find the primary."""
+    return _is_postgres(engine) and postgres.is_read_only(error)
+
+
+def remedy(engine: Engine, error: BaseException) -> str | None:
+    """What to do, if this error of the driver's is a refusal that waiting will not end."""
+    return postgres.remedy(error) if _is_postgres(engine) else None
 
 
 @contextmanager
 def try_lock(engine: Engine, name: str) -> Iterator[bool]:
     """Take a lock across processes that ends with its holder, if it is free."""
     if _is_postgres(engine):
-        key = int.from_bytes(hashlib.blake2b(f"freshrec.{name}".encode(), digest_size=8).digest(), signed=True)
-        with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as conn:
-            # By default the server would take two hours to free the lock of a host that has vanished.
-            conn.exec_driver_sql(
-                "SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3"
-            )
-            held = bool(conn.scalar(sa.select(sa.func.pg_try_advisory_lock(key))))
-            try:
-                yield held
-            finally:
-                try:
-                    if held:
-                        conn.execute(sa.select(sa.func.pg_advisory_unlock(key)))
-                except sa.exc.DBAPIError:
-                    conn.invalidate()  # The lock went with the connection.
+        with postgres.try_lock(engine, name) as held:
+            yield held
         return
     lock = FileLock(f"{engine.url.database}-{name}.lock")
     try:
@@ -194,12 +170,18 @@ def _merge(conn: Connection, table: Table, frame: pl.DataFrame, on_conflict: str
         return 0
     if not _is_postgres(conn):
         return _execute_many(conn, table, frame, on_conflict)
-    # The stage lasts as long as the connection: making one for each batch would bloat the system catalogue.
-    stage, names = f"{table.name}_stage", _names(frame.columns)
+    names = _names(frame.columns)
+    merge = f"INSERT INTO {table.name} ({names}) SELECT {names} FROM {{}} {on_conflict}"
+    if not conn.exec_driver_sql("SELECT has_database_privilege(current_database(), 'TEMP')").scalar_one():
+        merge = merge.format(f"json_populate_recordset(NULL::{table.name}, %s)")
+        parts = _with_hex(frame).iter_slices(_PYTHON_ROWS)
+        return sum(conn.exec_driver_sql(merge, (part.write_json(),)).rowcount for part in parts)
+    # The stage lasts as long as the session: making one for each batch would bloat the system catalogue.
+    # A pooler's session can outlast a migration, so the name has the revision.
+    stage = f"{table.name}_stage_{REVISION}"
     conn.exec_driver_sql(f"CREATE TEMP TABLE IF NOT EXISTS {stage} (LIKE {table.name}); TRUNCATE {stage}")
     _copy_in(conn, stage, frame)
-    merge = f"INSERT INTO {table.name} ({names}) SELECT {names} FROM {stage} {on_conflict}"
-    return conn.exec_driver_sql(merge).rowcount
+    return conn.exec_driver_sql(merge.format(stage)).rowcount
 
 
 def _names(columns: Iterable[str]) -> str:
@@ -221,11 +203,15 @@ def _execute_many(conn: Connection, table: Table, frame: pl.DataFrame, on_confli
     return sum(_cursor(conn).executemany(statement, rows).rowcount for rows in parts)
 
 
-def _copy_in(conn: Connection, table: str, frame: pl.DataFrame) -> None:
+def _with_hex(frame: pl.DataFrame) -> pl.DataFrame:
+    """Bytes as the text that Postgres reads."""
     binary = [name for name, kind in frame.schema.items() if kind == pl.Binary]
-    text = frame.with_columns(("\\x" + pl.col(name).bin.encode("hex")).alias(name) for name in binary)
+    return frame.with_columns(("\\x" + pl.col(name).bin.encode("hex")).alias(name) for name in binary)
+
+
+def _copy_in(conn: Connection, table: str, frame: pl.DataFrame) -> None:
     buffer = io.BytesIO()
-    text.write_csv(buffer, include_header=False, quote_style="non_numeric")
+    _with_hex(frame).write_csv(buffer, include_header=False, quote_style="non_numeric")
     buffer.seek(0)
     with _cursor(conn) as cursor:
         cursor.copy_expert(f"COPY {table} ({_names(frame.columns)}) FROM STDIN CSV", buffer, _COPY_BUFFER)

@@ -19,6 +19,7 @@ import psycopg2.extensions
 
 PATIENCE_SECONDS = 10.0
 _SLOWEST_BYTES_A_SECOND = 50_000
+_MOST_SILENCES = 2  # A server that is only overloaded may miss one connection.
 _PING = b"SELECT 1"
 _END_IF_IDLE = (
     "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = %s AND usename = current_user "
@@ -33,13 +34,18 @@ _lock = threading.Lock()
 class _Call:
     due: float
     is_ping: bool
+    silences: int = 0
+    """How many new connections in a row the server has not answered."""
 
 
 class WatchedConnection(psycopg2.extensions.connection):  # type: ignore[misc]
     def __init__(self, dsn: str, *arguments: Any) -> None:
         super().__init__(dsn, *arguments)
         self.cursor_factory = _WatchedCursor
-        self._address, self._pid, self._descriptor = dsn, self.info.backend_pid, self.fileno()
+        # Of several hosts, only the one that was reached knows this session.
+        reached = {"host": self.info.host, "port": self.info.port, "target_session_attrs": "any"}
+        self._address = psycopg2.extensions.make_dsn(dsn, **reached)
+        self._pid, self._descriptor = self.info.backend_pid, self.fileno()
         self._call: _Call | None = None
         with _lock:
             _connections.add(self)
@@ -68,17 +74,22 @@ class WatchedConnection(psycopg2.extensions.connection):  # type: ignore[misc]
         """Make an overdue call fail, if it is only the pool's ping or the server is not working on it."""
         if (call := self._call) is None or time.monotonic() < call.due:
             return
-        if (call.is_ping or self._server_was_idle()) and self._call is call:
+        if (call.is_ping or self._is_abandoned(call)) and self._call is call:
             with suppress(OSError), socket.socket(fileno=os.dup(self._descriptor)) as own:
                 own.shutdown(socket.SHUT_RDWR)
         call.due = time.monotonic() + PATIENCE_SECONDS
 
-    def _server_was_idle(self) -> bool:
-        """If so, this also ends the session, which frees its locks."""
-        with suppress(psycopg2.Error), closing(psycopg2.connect(self._address)) as other, other.cursor() as cursor:
-            cursor.execute(_END_IF_IDLE, (self._pid, PATIENCE_SECONDS * 0.9))
-            return bool(cursor.fetchall())
-        return False
+    def _is_abandoned(self, call: _Call) -> bool:
+        """Whether the server stays silent, or has the session idle. An idle one is ended, which frees its locks."""
+        silences, call.silences = call.silences, 0
+        try:
+            with closing(psycopg2.connect(self._address)) as other, other.cursor() as cursor:
+                cursor.execute(_END_IF_IDLE, (self._pid, PATIENCE_SECONDS * 0.9))
+                return bool(cursor.fetchall())
+        except psycopg2.Error as error:
+            if "timeout expired" in str(error):  # libpq gives a failed connection no code.
+                call.silences = silences + 1
+            return call.silences >= _MOST_SILENCES
 
 
 class _WatchedCursor(psycopg2.extensions.cursor):  # type: ignore[misc]

@@ -1,59 +1,14 @@
 """A running replica, while its connections hang or its store is put back to a backup."""
 
-import select
-import socket
-import socketserver
 import sqlite3
-import threading
-from contextlib import closing, contextmanager, suppress
-
-from sqlalchemy import make_url
+from contextlib import closing
 
 from freshrec import Freshrec
 from freshrec.http import dashboard
 from freshrec.pipeline.store import watchdog
+from tests.faults.relay import relayed
 from tests.shops import ids, learn_shop, serving, shop_store
 from tests.streams import wait_until
-
-
-class Relay(socketserver.ThreadingTCPServer):
-    """Passes connections on to the tests' Postgres. `hang` silences those that are open, as a failover can."""
-
-    daemon_threads = True
-
-    def __init__(self, url):
-        super().__init__(("127.0.0.1", 0), None)
-        self.target, self.era, self.closing = (url.host, url.port), 0, threading.Event()
-        self.open = threading.Event()
-        self.open.set()
-        self.url = url.set(host="127.0.0.1", port=self.server_address[1]).render_as_string(hide_password=False)
-
-    def hang(self):
-        self.era += 1
-
-    def finish_request(self, client, _):
-        era = self.era
-        self.open.wait()
-        with socket.create_connection(self.target) as server, suppress(OSError):
-            while True:
-                (ready, *_), *_ = select.select([client, server], [], [])
-                if self.era != era:
-                    self.closing.wait()
-                    return
-                if not (data := ready.recv(1 << 16)):
-                    return
-                (server if ready is client else client).sendall(data)
-
-
-@contextmanager
-def relayed(url):
-    with Relay(make_url(url)) as relay:
-        threading.Thread(target=relay.serve_forever, daemon=True).start()
-        try:
-            yield relay
-        finally:
-            relay.closing.set()
-            relay.shutdown()
 
 
 def test_a_replica_whose_connections_hang_makes_new_ones(postgres_url, monkeypatch):

@@ -1,5 +1,7 @@
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -13,7 +15,7 @@ from freshrec.pipeline.store.database import Store, StoreUnavailableError
 from freshrec.pipeline.store.events import count_events, read_events
 from freshrec.pipeline.store.schema import REVISION, REVISION_TABLE, metadata
 from freshrec.pipeline.store.tasks import ORIGIN
-from tests.streams import at
+from tests.streams import at, stored
 
 ROOT = Path(__file__).parents[3]
 COUNT = """
@@ -104,7 +106,32 @@ def test_an_absent_database_is_one_error_without_the_password(postgres_url, tmp_
         assert "hunter2" not in str(raised.value)
 
 
-@pytest.mark.parametrize("url", ["hunter2", "mysql://u:hunter2@h/d", "sqlite://", "postgres://u:a@hunter2@h/d"])
+def test_a_sqlite_copy_is_put_back_in_wal_mode(sqlite_store, tmp_path):
+    ingest(sqlite_store, at(1))
+    with closing(sqlite3.connect(tmp_path / "store.db")) as original:
+        original.execute("VACUUM INTO ?", [str(tmp_path / "copy.db")])
+    with Store(f"sqlite:///file:{tmp_path}/copy.db?mode=ro&uri=true") as read_only:
+        assert stored(read_only) == [("u", "i", 1)]
+    with Store(f"sqlite:///{tmp_path}/copy.db") as copy, copy.read() as conn:
+        assert (count_events(conn), conn.exec_driver_sql("PRAGMA journal_mode").scalar()) == (1, "wal")
+        assert ingest(copy, at(2)).accepted == 1
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "hunter2",
+        "mysql://u:hunter2@h/d",
+        "sqlite://",
+        "postgres://u:a@hunter2@h/d",
+        "postgres://u:a@hunter2,b@h/d",
+        "postgres://u:a@b?hunter2=c@h/d",
+        "postgres://u:a@hunter2,b/c@h/d",
+        "postgres://u:hunter2@a:1,b:x/d",
+        "postgres://u:hunter2@h/d?host=a,b&port=1,2,3",
+        "postgres://u@h/d?passwd=hunter2",
+    ],
+)
 def test_an_unusable_url_is_refused_without_quoting_it(url):
     with pytest.raises(FreshrecError) as raised:
         Store(url)
