@@ -2,12 +2,19 @@
 
 import difflib
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import ValidationError
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
 
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.settings.learning import LearningSettings
@@ -20,6 +27,8 @@ DEFAULT_FILE = Path("freshrec.toml")
 _PREFIX = "FRESHREC_"
 # Read by the command line, the tests and the benchmarks, not by `Settings`.
 _OTHER_VARIABLES = ("FRESHREC_CONFIG", "FRESHREC_DATA", "FRESHREC_TEST_")
+_SERVICE_ADDRESS = re.compile(r"\w+_PORT=(tcp|udp|sctp)://.*")
+_SERVICE_DETAIL = re.compile(r"(\w+?)_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_(TCP|UDP|SCTP)(_\w+)?)")
 
 
 class Settings(
@@ -46,6 +55,17 @@ class Settings(
         allow_inf_nan=False,
     )
 
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return init_settings, _environment()
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some settings changed. They are written as a user would write them."""
         checked = _validate(changes)
@@ -56,14 +76,28 @@ def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
     """Gather the settings. A flag that is None was not given."""
     for name in os.environ:
         key = name.removeprefix(_PREFIX).lower()
-        if name.startswith(_PREFIX) and not name.startswith(_OTHER_VARIABLES) and key not in Settings.model_fields:
+        ours = name.startswith(_PREFIX) and not name.startswith(_OTHER_VARIABLES) and not _is_from_kubernetes(name)
+        if ours and key not in Settings.model_fields:
             raise FreshrecError(f"{name}: {_unknown(key)}")
     try:
-        environment = EnvSettingsSource(Settings)()
+        environment = _environment()()
     except SettingsError as error:
         raise FreshrecError(f"{error}. Lists and tables in FRESHREC_* variables are written as JSON.") from None
     given = {name: value for name, value in flags.items() if value is not None}
     return _validate(_read_file(config) | environment | given)
+
+
+def _environment() -> EnvSettingsSource:
+    source = EnvSettingsSource(Settings)
+    source.env_vars = {name: value for name, value in source.env_vars.items() if not _is_from_kubernetes(name.upper())}
+    return source
+
+
+def _is_from_kubernetes(name: str) -> bool:
+    """A pod gets variables for each Service. One named freshrec or freshrec-db puts them under our prefix."""
+    if detail := _SERVICE_DETAIL.fullmatch(name):
+        return f"{detail[1]}_SERVICE_HOST" in os.environ
+    return bool(_SERVICE_ADDRESS.fullmatch(f"{name}={os.environ.get(name)}"))
 
 
 def _read_file(config: str | Path | None) -> dict[str, Any]:
