@@ -21,13 +21,25 @@ WEDNESDAY = parse_moment("2024-01-03T12:00:01")
         ("0 0 20 * fri", "2024-01-05"),
         ("0 0 4 * fri", "2024-01-04"),
         ("0 0 29 feb *", "2024-02-29"),
+        ("0 0 1 jan-dec/3 *", "2024-04-01"),
+        ("0 0 1 mar-8/5,dec *", "2024-03-01"),
+        ("*/60 * * * *", "2024-01-03T13:00"),
+        ("0 */24 * * *", "2024-01-04"),
+        ("5/20 * * * *", "2024-01-03T12:05"),
+        ("0 0 */10 * *", "2024-01-11"),
+        ("0 0 * * 5-0", "2024-01-05"),
+        ("0 0 * * sun-sun", "2024-01-07"),
+        ("0 0 last * *", "2024-01-31"),
     ],
 )
 def test_a_schedule_means_what_it_does_to_cron_in_utc(cron, expected):
     assert next_run(Settings(cron=cron), WEDNESDAY) == parse_moment(expected)
 
 
-@pytest.mark.parametrize("cron", ["nightly", "* * * *", "61 * * * *", "0 0 * * 8", "0 0 * * */0", "0 0 30 2 *"])
+@pytest.mark.parametrize(
+    "cron",
+    ["nightly", "* * * *", "61 * * * *", "0 0 * * 8", "0 0 * * */0", "0 0 30 2 *", "0 0 1 jan-dex *", "5-1 * * * *"],
+)
 def test_a_schedule_that_is_unreadable_or_never_comes_is_refused(cron):
     with pytest.raises(FreshrecError, match="Setting cron"):
         make_trigger(Settings(cron=cron))
