@@ -10,7 +10,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 import uvicorn
 from fastapi import FastAPI
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from freshrec.http import admin, answers, dashboard, intake, probes
 from freshrec.http.engine import Engine
@@ -24,6 +24,8 @@ from freshrec.pipeline.store.database import Store
 
 _FIRST_LOAD_SECONDS = 5
 _DRAIN_SECONDS = 5
+# A balancer that reuses a connection just as we close it answers 502. Google Cloud's keeps one for 600 s.
+_KEEP_ALIVE_SECONDS = 620
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +40,20 @@ def make_app(store: Store, settings: Settings, engine: Engine) -> ASGIApp:
     admin.add_routes(app, store, engine)
     dashboard.add_routes(app, store, settings, engine, metrics)
     explain_errors(app)
+    _ignore_last_slash(app)
     return Timing(Guard(Shortcut(app, engine), settings), metrics)
+
+
+def _ignore_last_slash(app: FastAPI) -> None:
+    """Answer `/events/` as `/events`. Behind a TLS proxy, a redirect would send the caller and its key to http."""
+
+    async def unmatched(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] == (bare := scope["path"].rstrip("/")):
+            return await app.router.not_found(scope, receive, send)
+        scope["path"] = bare
+        return await app.router(scope, receive, send)
+
+    app.router.redirect_slashes, app.router.default = False, unmatched
 
 
 def serve(settings: Settings, stop: threading.Event, *, open_browser: bool = False) -> None:
@@ -57,7 +72,7 @@ def serve(settings: Settings, stop: threading.Event, *, open_browser: bool = Fal
             ws="none",
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=75,  # Longer than a load balancer's, so that it is never the one surprised.
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
         server = uvicorn.Server(config)

@@ -54,6 +54,18 @@ def test_the_key_guards_every_route_but_the_probes(keyed):
         assert keyed.get("/recommend/u1", headers=headers).status_code == 200
 
 
+def test_a_last_slash_is_answered_without_a_redirect_and_opens_no_route(keyed):
+    assert keyed.post("/events/", json=clicks("slash", ["i1"]), headers=KEY).json()["accepted"] == 1
+    assert keyed.get("/recommend/u1/", headers=KEY).json()["user_id"] == "u1/"
+    assert keyed.post("/events/", json=[]).status_code == 401
+    assert keyed.post("/admin/rollback/", headers=KEY).status_code == 403
+    assert [keyed.get(path, headers=KEY).status_code for path in ("/nothing/", "/similar", "/events/")] == [
+        404,
+        404,
+        405,
+    ]
+
+
 def test_a_browsers_password_reads_but_cannot_write(keyed):
     assert keyed.get("/", auth=("anyone", "clients-key")).status_code == 200
     assert keyed.post("/events", json=clicks("a", ["i1"]), auth=("", "clients-key")).status_code == 401
