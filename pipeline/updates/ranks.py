@@ -31,10 +31,16 @@ def count() -> int:
 
 @contextmanager
 def joined(device: str) -> Iterator[None]:
-    if device == "cuda" and torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    with _plain_losses():
+    try:
+        if device == "cuda" and torch.cuda.is_available():
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         dist.init_process_group("gloo", timeout=_PATIENCE)  # Embedding rows are in host memory on any device.
+    except (RuntimeError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise FreshrecError(
+            f"The ranks could not be set up: {cause}. Check torchrun's options, and that GLOO_SOCKET_IFNAME names "
+            "a network interface on which they reach each other."
+        ) from None
     try:
         yield
     finally:

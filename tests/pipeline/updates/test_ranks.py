@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import freshrec
-from freshrec import Freshrec
+from freshrec import Freshrec, FreshrecError
+from freshrec.pipeline.updates import ranks
 from tests.services import free_ports
 from tests.shops import TINY, shop_store, week
 
@@ -82,3 +84,11 @@ def test_a_mistake_on_rank_0_is_not_taken_for_a_lost_rank(sqlite_url):
     assert done.returncode != 0
     assert "missing.csv" in done.stderr
     assert "A rank was lost" not in done.stderr
+
+
+def test_a_failed_set_up_is_named_and_not_taken_for_a_lost_rank(monkeypatch):
+    alone = {"RANK": 0, "WORLD_SIZE": 1, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_ports(1)[0]}
+    for name, value in (alone | {"GLOO_SOCKET_IFNAME": "absent0"}).items():
+        monkeypatch.setenv(name, str(value))
+    with pytest.raises(FreshrecError, match=r"could not be set up: .*absent0"), ranks.joined("cpu"):
+        pass
