@@ -4,6 +4,8 @@ A version stores only the cells' centres. The lists of each cell follow from tho
 replica builds the same ones, and a delta moves only the items that it changed.
 """
 
+import os
+import sys
 from typing import Any
 
 import numpy as np
@@ -87,4 +89,10 @@ class Index:
 
 def _limit_threads() -> None:
     """faiss keeps a thread count for each calling thread, so set it before every use."""
-    faiss.omp_set_num_threads(torch.get_num_threads())
+    if sys.platform == "darwin":
+        # There faiss and torch each bring an OpenMP. The second aborts the process unless this is set before faiss
+        # is loaded, and crashes if it starts threads.
+        os.environ.setdefault("KMP_DUPLICATE_LIB_OK", "TRUE")
+        faiss.omp_set_num_threads(1)
+    else:
+        faiss.omp_set_num_threads(torch.get_num_threads())

@@ -1,3 +1,6 @@
+import os
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -72,3 +75,15 @@ def test_the_index_finds_what_the_pool_leaves_out_and_filters_still_hold(log, tm
         assert len(rec.similar(banned[0])) == 20
         monkeypatch.setattr(index.Index, "__bool__", lambda _: False)
         assert with_index > overlap() + 0.05
+
+
+@pytest.mark.parametrize(("platform", "expected"), [("darwin", (1, "TRUE")), ("linux", (4, None))])
+def test_only_on_macos_is_faiss_kept_to_one_thread_beside_torchs_openmp(monkeypatch, platform, expected):
+    calls = []
+    faiss = SimpleNamespace(omp_set_num_threads=lambda n: calls.append((n, os.environ.get("KMP_DUPLICATE_LIB_OK"))))
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(index, "sys", SimpleNamespace(platform=platform))
+    monkeypatch.setattr(index, "faiss", faiss)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    index._limit_threads()
+    assert calls == [expected]
