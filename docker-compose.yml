@@ -1,6 +1,7 @@
-# One machine's stack. Set FRESHREC_API_KEY and POSTGRES_PASSWORD, here or in .env; see docs/kafka.md.
+# One machine's stack. Put FRESHREC_API_KEY, POSTGRES_PASSWORD and any other setting in .env; see docs/kafka.md.
 name: freshrec
 
+# These win over .env.
 x-environment: &environment
   FRESHREC_DB: postgresql://freshrec@postgres/freshrec
   # Beside the URL, so that it needs no escaping.
@@ -13,6 +14,7 @@ x-freshrec: &freshrec
   build: .
   init: true
   restart: unless-stopped
+  env_file: [{path: .env, required: false}]
   environment: *environment
   depends_on: &migrated
     migrate: {condition: service_completed_successfully}
@@ -47,11 +49,12 @@ services:
       start_period: 60s
 
   postgres:
-    image: postgres:17
+    image: postgres:18
     restart: unless-stopped
     shm_size: 256mb
     ports: ["127.0.0.1:5432:5432"]
-    volumes: ["postgres:/var/lib/postgresql/data"]
+    # The image keeps its data in a folder for each major release, and refuses a volume that has only an older one's.
+    volumes: ["postgres:/var/lib/postgresql"]
     environment:
       POSTGRES_USER: freshrec
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?Set POSTGRES_PASSWORD}
