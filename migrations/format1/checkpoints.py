@@ -83,11 +83,7 @@ def convert(conn: sa.Connection) -> list[KeptVersion]:
     return kept
 
 
-def _convert_link(
-    conn: sa.Connection,
-    number: int,
-    checksum: str,
-) -> _Link | None:
+def _convert_link(conn: sa.Connection, number: int, checksum: str) -> _Link | None:
     """Rewrite one version's chunks, one at a time. Chunks that fail their checksum are left as they are."""
     positions = conn.scalars(sa.select(_chunks.c.position).where(_chunks.c.version == number)).all()
     places = [(_chunks.c.version == number) & (_chunks.c.position == position) for position in sorted(positions)]
@@ -114,9 +110,7 @@ def _convert_link(
     return _Link(_checksum(digests), size, names, freed)
 
 
-def _converted(
-    piece: Piece,
-) -> Piece:
+def _converted(piece: Piece) -> Piece:
     if "whole/blend.linear" in piece:  # The piece that has all the small arrays.
         named = {"whole/blend.features": _FEATURES, "whole/retrieval.sources": _SOURCES}
         piece |= {key: np.frombuffer(json.dumps(names).encode(), np.uint8) for key, names in named.items()}

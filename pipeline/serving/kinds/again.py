@@ -12,8 +12,11 @@ from freshrec.pipeline.retrieval.eligibility import had
 from freshrec.pipeline.retrieval.search import Search
 from freshrec.pipeline.serving.kinds.base import ListKind
 from freshrec.pipeline.serving.request import Request
+from freshrec.pipeline.settings.units import DAY
 from freshrec.pipeline.signals.counts import Signals
 
+_HALF_LIFE = 60 * DAY
+"""Of the count of how often an item was had. Its log is added to the blend's score."""
 _RECENCY = 200
 """The events after which a purchase counts half as much in choosing the candidates."""
 
@@ -29,10 +32,20 @@ class Again(ListKind):
         return np.isin(rows, history["item"][had(history, signals.valued)])
 
     def rank(self, ranker: Ranker, queries: Queries, search: Search, request: Request, length: int) -> Lists:
-        lists = ranker.rank(queries, replace(search, shortlist=_most_had), length)
+        found = ranker.rank(queries, replace(search, shortlist=_most_had), search.size // 2)
+        history = queries.recent(KEPT_ITEMS)
+        weights = had(history, ranker.signals.valued) * np.exp2((history["time"] - history["time"][:, :1]) / _HALF_LIFE)
+        counts = np.array(
+            [
+                weight @ (own[:, None] == items)
+                for weight, own, items in zip(weights, history["item"], found.items, strict=True)
+            ]
+        )
+        lists = Lists.empty(found.items[:, 0] > 0, length)
+        lists.keep_best(np.arange(len(queries)), found.items, found.scores + np.log(counts + 0.01), found.items > 0)
         if request.explain:
             lists.reasons[:] = "had before"
-        return replace(lists, personal=lists.items[:, 0] > 0)
+        return lists
 
 
 def _most_had(history: Array, search: Search) -> Array:

@@ -5,7 +5,7 @@ import pytest
 
 from freshrec import Freshrec, FreshrecError, NotFoundError
 from freshrec.pipeline.serving.kinds import KINDS
-from freshrec.pipeline.settings.units import DAY, HOUR, SECOND
+from freshrec.pipeline.settings.units import DAY, HOUR
 from tests.shops import END, TINY, clicks, ids
 
 START = END - 56 * DAY
@@ -19,11 +19,11 @@ def grocery():
     for shopper in range(90):
         for day in rng.choice(56, 6, replace=False).tolist():
             goods = [f"{part}-{BRANDS[shopper % 6]}" for meal in rng.permutation(MEALS)[:2] for part in meal]
-            yield from clicks(f"s{shopper}", goods, START + day * DAY + shopper * SECOND)
+            yield from clicks(f"s{shopper}", goods, START + day * DAY + int(rng.integers(11 * HOUR)))
         # Milk lasts for a week, and soap for four.
         for item, days in (("milk", 7), ("soap", 28)):
             for day in range(shopper % days, 56, days):
-                yield from clicks(f"s{shopper}", [item], START + day * DAY + 12 * HOUR)
+                yield from clicks(f"s{shopper}", [item], START + day * DAY + int(rng.integers(12 * HOUR, DAY)))
 
 
 @pytest.fixture(scope="module")
