@@ -15,6 +15,7 @@ from freshrec.pipeline.ranking.scorers import Scored
 
 SLICES = 12
 _QUERIES_PER_USER = 2000
+_OTHERS_WEIGHT = 0.3
 _FULL_SAY = 50
 """A user with more queries in a window has no more say in fitting the blend and the trend than one with this many."""
 
@@ -104,10 +105,13 @@ def score_window(ranker: Ranker, window: Window, limit: int, held_out: Array) ->
     scores = WindowScores(window, query_sets, lists, trending, [], signals.trend.known())
     hidden = window.timelines.owner[held_out].astype(np.int64) << 32 | window.timelines.item[held_out]
     shares, weights = [], []
+    # Goal events may be too few to fit a blend to. Queries for any event then fill the limit, with less say.
+    spare = {h: limit - len(lists[h]) for h in HORIZONS if signals.goal is not None and len(lists[h]) < limit}
+    others = {h: make_query_set(window, h, signals.trend.clock, count) for h, count in spare.items()}
 
-    def answer(horizon: Horizon, which: Array) -> None:
-        queries, targets = query_sets[horizon].queries[which], query_sets[horizon].targets.take(which)
-        say = np.minimum(1, _FULL_SAY / np.bincount(query_sets[horizon].queries.user)[queries.user])
+    def answer(query_set: QuerySet, which: Array, weight: float) -> Array:
+        queries, targets = query_set.queries[which], query_set.targets.take(which)
+        say = weight * np.minimum(1, _FULL_SAY / np.bincount(query_set.queries.user)[queries.user])
         worth = say * ~window.timelines.flooded[queries.stop] / targets.lengths
         taught = targets.where(~np.isin(queries.user[targets.owners].astype(np.int64) << 32 | targets.values, hidden))
 
@@ -116,19 +120,28 @@ def score_window(ranker: Ranker, window: Window, limit: int, held_out: Array) ->
                 gain = hits(scored.items, taught.take(places)) * worth[places, None]
                 scores.outcomes.append(Outcomes.of(scored.items, scored.scores, scored.features, gain))
 
-        search = ranker.default_search()
-        lists[horizon][which] = ranker.rank(queries, search, K, watch=watch).items
-        trending[horizon][which] = trending_recall(search.eligibility, queries, targets)
         shares.append(signals.trend.shares(targets.values))
         weights.append(np.repeat(worth, targets.lengths))
+        return ranker.rank(queries, ranker.default_search(), K, watch=watch).items
+
+    def answer_all(horizon: Horizon, start: int, end: int) -> None:
+        own = query_sets[horizon]
+        if len(which := np.flatnonzero((start <= own.moments) & (own.moments < end))):
+            lists[horizon][which] = answer(own, which, 1)
+            eligibility = ranker.default_search().eligibility
+            trending[horizon][which] = trending_recall(eligibility, own.queries[which], own.targets.take(which))
+        if (more := others.get(horizon)) and len(
+            which := np.flatnonzero((start <= more.moments) & (more.moments < end))
+        ):
+            answer(more, which, _OTHERS_WEIGHT)
 
     edges = window.edges
     event_slice = np.searchsorted(edges, window.timelines.time[window.fresh], side="right") - 1
-    query_slice = np.searchsorted(edges, query_sets["next_event"].moments, side="right") - 1
-    answer("next_window", np.arange(len(query_sets["next_window"].queries)))
+    answer_all("next_window", window.start, window.end)
     for number in range(-1, SLICES):  # Slice -1 has the late events.
-        if len(which := np.flatnonzero(query_slice == number)):
-            answer("next_event", which)
+        if number >= 0:
+            answer_all("next_event", edges[number], edges[number + 1])
         signals.fold(window.timelines, window.fresh[event_slice == number], int(edges[number + 1]))
-    signals.trend.fit(np.concatenate(shares), np.concatenate(weights))
+    if shares:
+        signals.trend.fit(np.concatenate(shares), np.concatenate(weights))
     return scores
