@@ -40,14 +40,8 @@ def _origin(record: Any) -> str:
 def _prepare_events(records: Records, settings: ReadingSettings) -> Prepared:
     """All partitions in one pass, since a pass has a fixed cost."""
     flat = list(chain.from_iterable(records.values()))
-    rejected = []
-
-    def origin(index: int) -> str:
-        rejected.append(index)
-        return _origin(flat[index])
-
-    parsed = parse_records(list(map(attrgetter("value"), flat)), origin, settings)
-    owner = np.delete(np.repeat(np.arange(len(records)), list(map(len, records.values()))), rejected)
+    parsed = parse_records(list(map(attrgetter("value"), flat)), lambda index: _origin(flat[index]), settings)
+    owner = np.repeat(np.arange(len(records)), list(map(len, records.values())))[parsed.places]
     times = parsed.events["timestamp"].to_numpy()
     return Prepared(
         lambda store, progress: ingest(store, parsed, progress),

@@ -19,6 +19,7 @@ from freshrec.pipeline.ingestion.parser.columns import items_kind
 from freshrec.pipeline.ingestion.parser.frames import frame_rows, rows_at_once
 from freshrec.pipeline.settings.reading import ReadingSettings
 from freshrec.producers import files
+from freshrec.producers.sources import open_all
 from freshrec.tables import Table, as_frame
 
 type Input = str | PathLike[str] | Table | Sequence[Mapping[str, Any]]
@@ -52,7 +53,7 @@ def event_chunks(
             types.update(dict(events["event_type"].value_counts(sort=True).head(_TYPES_COUNTED).iter_rows()))
         return Parsed(events, chunk.rejects)
 
-    return map(passed_on, chain.from_iterable([_events(source, settings) for source in sources]))
+    return map(passed_on, chain.from_iterable(open_all(lambda source: _events(source, settings), sources)))
 
 
 def item_chunks(source: Input, settings: ReadingSettings, stored: StoredColumns) -> Iterator[ParsedTable]:

@@ -4,6 +4,7 @@ A problem with the whole file raises FreshrecError at the call, before any chunk
 the file is found later.
 """
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,17 +14,19 @@ import polars as pl
 from freshrec.pipeline.data.ids import trimmed
 from freshrec.pipeline.data.schemas import NO_COLUMNS, Parsed, ParsedTable, StoredColumns
 from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.ingestion.interest import interest
 from freshrec.pipeline.ingestion.parser.catalogue import check_graph, check_item_chunks
 from freshrec.pipeline.ingestion.parser.checks import check_events
 from freshrec.pipeline.ingestion.parser.columns import EVENTS, GRAPH, items_kind
-from freshrec.pipeline.ingestion.parser.rows import RawRows
-from freshrec.pipeline.ingestion.parser.times import DAY_AND_MONTH
+from freshrec.pipeline.ingestion.parser.times import DAY_AND_MONTH, with_whole_times
 from freshrec.pipeline.settings.reading import DAY_FIRST, MONTH_FIRST, ReadingSettings
-from freshrec.producers.opening import InputFile, open_source
+from freshrec.producers.opening import open_source
+from freshrec.producers.sources import InputFile
 
 SHOWN = 10
 _TALLIED = 100_000
 _TIME_FIELDS = ("timestamp", "available_from", "available_until")
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -55,11 +58,13 @@ def read_items(
     """Each chunk has only those columns that its input had, with the attributes in one."""
     source = open_source(Path(path), items_kind(stored.attribute_keys), settings)
     settings = settle_day_and_month(source, path, settings)
-    return check_item_chunks(_chunks(source), settings, stored.vector_length)
+    if source.columns.get("categories", "").endswith(":token_seq") and not settings.category_separator:
+        settings = settings.model_copy(update={"category_separator": " "})  # RecBole's lists.
+    return check_item_chunks(source.chunks(), settings, stored.vector_length)
 
 
 def read_graph(path: str | Path, settings: ReadingSettings) -> Iterator[ParsedTable]:
-    return map(check_graph, _chunks(open_source(Path(path), GRAPH, settings)))
+    return map(check_graph, open_source(Path(path), GRAPH, settings).chunks())
 
 
 def describe(path: str | Path, settings: ReadingSettings) -> Summary:
@@ -101,13 +106,23 @@ def _commonest(counts: pl.DataFrame, n: int) -> pl.DataFrame:
     return counts.sort("count", descending=True, maintain_order=True).head(n)
 
 
-def _chunks(source: InputFile) -> Iterator[RawRows]:
-    return (rows for rows in source.chunks() if rows.fields.height)
-
-
 def _events(source: InputFile, path: str | Path, settings: ReadingSettings) -> Iterator[Parsed]:
     settings = settle_day_and_month(source, path, settings)
-    return (check_events(rows, settings) for rows in _chunks(source))
+    if "event_type" not in source.columns and "type" not in settings.columns:
+        _warn_of_unread_types(source.sample, path, settings)
+    return (check_events(rows, settings) for rows in source.chunks())
+
+
+def _warn_of_unread_types(sample: pl.Series, path: str | Path, settings: ReadingSettings) -> None:
+    """A type column may have any name, but a cell such as `dislike` gives it away."""
+    cells = sample.str.replace_all(r'"[^"]*"\s*:|[,;\t|"{}]', "\n").str.extract_all(r"(?m)^ *[A-Za-z_]{4,30} *$")
+    words = cells.explode().drop_nulls().to_frame("word")
+    words = words.with_columns(event_type=pl.col("word").str.to_lowercase(), rating=pl.lit(None, pl.Float64))
+    for word in words.filter(interest(settings) == 0)["word"].head(1):
+        _log.warning(
+            f"{path} has the value {word.strip()!r}, but no column was found for the type, so every event counts as "
+            "interest. Name the column with --columns type=…, or give --columns type= if there is none."
+        )
 
 
 def settle_day_and_month(source: InputFile, path: str | Path, settings: ReadingSettings) -> ReadingSettings:
@@ -116,9 +131,9 @@ def settle_day_and_month(source: InputFile, path: str | Path, settings: ReadingS
         return settings
     example = None
     orders = set()
-    for rows in _chunks(source):
+    for rows in source.chunks():
         for field in set(_TIME_FIELDS) & set(rows.fields.columns):
-            texts = rows.fields.select(trimmed(field)).to_series()
+            texts = with_whole_times(rows.fields).select(trimmed(field)).to_series()
             parts = texts.str.extract_groups(DAY_AND_MONTH).struct.unnest().cast(pl.Int32)
             first, second, _ = parts
             # A few such dates among others are bad rows, not the file's form.

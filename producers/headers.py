@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -17,7 +17,7 @@ from freshrec.pipeline.ingestion.parser.columns import (
 )
 from freshrec.pipeline.settings.reading import ReadingSettings
 from freshrec.producers.delimited import SEPARATORS, Table, split_cells, unquote
-from freshrec.producers.lines import NOT_UTF8, is_filled
+from freshrec.producers.lines import NOT_TEXT, is_filled
 
 _NUMBER = r"-?[0-9]+([.,][0-9]+)?"
 # The files of MovieLens have no header. For each kind: the columns, and what a row looks like.
@@ -42,14 +42,14 @@ class _Line:
         return sum(map(bool, self.cells))
 
 
-def find_table(head: pl.DataFrame, kind: Kind, settings: ReadingSettings) -> Table:
+def find_table(head: pl.DataFrame, kind: Kind, settings: ReadingSettings, partition: dict[str, str]) -> Table:
     """Raises ColumnError, with the first row and the flag to use, rather than guess."""
     splits = sorted((_split(head, separator) for separator in SEPARATORS), key=_regularity, reverse=True)
     lines = next((lines for lines in splits if lines), None)
     if lines is None:
         raise ColumnError("there are only blank rows")
     given = given_columns(kind, settings)
-    known = {name for field in kind.fields for name in f"{field.usual} {field.vague}".split()}
+    known = {name for field in kind.fields for name in f"{field.usual} {field.vague} {field.rare}".split()}
     known |= {plain_name(name) for name in given.values() if not name.isdecimal()}
 
     def names_known(line: _Line) -> int:
@@ -69,20 +69,25 @@ def find_table(head: pl.DataFrame, kind: Kind, settings: ReadingSettings) -> Tab
             settings = settings.model_copy(update={"columns": _MOVIELENS[kind.name][0]})
     try:
         names = first.cells if has_header else first.cells + [""] * (_usual_width(lines) - len(first.cells))
+        width = len(names)
+        more = {key: value for key, value in partition.items() if plain_name(key) not in map(plain_name, names)}
+        names = [*names, *more]
         columns = require_columns(names, kind, settings)
     except ColumnError as error:
         if "\0" in first.text:
-            raise ColumnError(f"line {first.number} is {NOT_UTF8}") from None
+            raise ColumnError(f"line {first.number} is {NOT_TEXT}") from None
         shown = ", ".join(f"{index}={cell[:40]!r}" for index, cell in enumerate(first.cells[:40], 1))
         raise ColumnError(f"{error}\nLine {first.number} is: {first.text[:300]}\nIts columns: {shown}") from None
+    table = Table(first.separator, first.number, width, columns, None, partition=tuple(more.values()))
     if has_header or _is_unknown_header(names, lines, columns["timestamp" if kind is EVENTS else kind.fields[0].name]):
         others = other_columns(names, columns.values()) if kind.has_attributes else {}
-        return Table(first.separator, first.number + 1, len(names), columns, names, first.text, others)
-    return Table(first.separator, first.number, len(names), columns, None)
+        return replace(table, first_line=first.number + 1, header=names, header_text=first.text, others=others)
+    return table
 
 
 def _split(head: pl.DataFrame, separator: str) -> list[_Line]:
-    cells = split_cells(separator).list.eval(unquote(pl.element()))
+    width = 1 + max(head["text"].str.count_matches(separator, literal=True).mode())
+    cells = split_cells(separator, width).list.eval(unquote(pl.element()))
     return [_Line(separator, *row) for row in head.filter(is_filled(separator)).with_columns(cells=cells).rows()]
 
 

@@ -32,7 +32,7 @@ def read_lists(path: Path, settings: ReadingSettings) -> pl.DataFrame:
     settings = settings.model_copy(update={"columns": {}})
     source = open_source(path, _LISTS, settings)
     settings = settle_day_and_month(source, path, settings)
-    parts = [_check(rows, settings) for rows in source.chunks() if rows.fields.height]
+    parts = [_check(rows, settings) for rows in source.chunks()]
     if not parts:
         raise FreshrecError(f"{path} has no lists. Give a row for each user and recommended item.")
     lists = pl.concat(parts).sort("order", maintain_order=True)

@@ -29,18 +29,17 @@ def read_users(path: Path, settings: ReadingSettings) -> list[str]:
         ) from None
     users: list[str] = []
     for rows in source.chunks():
-        if rows.fields.height:
-            ids = rows.fields.select(id_text("user_id", rows.fields.schema["user_id"]).alias("user_id"))
-            users += all_or_refuse(rows, ids, id_problem("user_id"))["user_id"].to_list()
+        ids = rows.fields.select(id_text("user_id", rows.fields.schema["user_id"]).alias("user_id"))
+        users += all_or_refuse(rows, ids, id_problem("user_id"))["user_id"].to_list()
     return users
 
 
-def _find_layout(head: pl.DataFrame, kind: Kind, settings: ReadingSettings) -> Table:
+def _find_layout(head: pl.DataFrame, kind: Kind, settings: ReadingSettings, partition: dict[str, str]) -> Table:
     """A plain list is not searched for a header as a table is: `user 7` and `auth0|7` are ids."""
     texts = head["text"]
     has_columns = texts.str.replace_all('"[^"]*"', "").str.contains("[,;\t]").sum() * 2 > len(texts)
     if has_columns or any("|" in text and _PRECISE & set(map(plain_name, text.split("|"))) for text in texts):
-        return find_table(head, kind, settings)
+        return find_table(head, kind, settings, partition)
     first_line = 1
     for place, (line, text) in enumerate(head.iter_rows()):
         if plain_name(text) in (_PRECISE if place else _PRECISE | _VAGUE):

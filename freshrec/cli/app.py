@@ -24,9 +24,9 @@ app = typer.Typer(
 )
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
-Files = Annotated[list[Path], typer.Argument(help="CSV, JSON lines or Parquet; text may be gzipped.")]
+Files = Annotated[list[Path], typer.Argument(help="CSV, JSON, Parquet, Arrow or xlsx: files, folders, archives or -.")]
 
-READING = ("columns", "time_format", "time_zone", "row_filter")
+READING = ("columns", "time_format", "time_zone", "row_filter", "encoding", "sheet")
 RECIPE = ("model", "update", "seed", "goal")
 KAFKA = ("brokers", "topic")
 

@@ -1,5 +1,6 @@
 """Commands that take data in, or show what was taken in."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -22,12 +23,15 @@ lazy from freshrec.pipeline.data.schemas import NO_COLUMNS, ParsedTable
 lazy from freshrec.pipeline.ingestion.ingest import Counts
 lazy from freshrec.pipeline.ingestion.interest import interest
 lazy from freshrec.pipeline.ingestion.loading import Loaded, LoadedItems
+lazy from freshrec.pipeline.store.needs import catalogue_coverage, has_items
 lazy from freshrec.pipeline.store.versions import live_version
 lazy from freshrec.producers.files import describe
 lazy from freshrec.producers.publish import publish, publish_items
+lazy from freshrec.producers.sources import open_all
 
 PANEL = "Data"
 _REJECTS_SHOWN = 3
+_LOW_COVERAGE = 0.5
 
 
 @command(PANEL, *READING)
@@ -53,9 +57,10 @@ def ingest(
                 live = live_version(conn)
             say(f"Types: {_types(settings.over(live.settings if live else {}), dict(types.most_common(20)))}")
         report_rejects(rec, counts.rejected, counts.accepted + counts.duplicates)
+        _say_coverage(rec)
 
 
-@command(PANEL, "columns", "time_format", "time_zone")
+@command(PANEL, "columns", "time_format", "time_zone", "encoding", "sheet", "category_separator")
 def items(
     settings: Settings,
     file: Path,
@@ -74,16 +79,17 @@ def items(
     with freshrec.Freshrec(settings) as rec:
         loaded = rec.items(file, replace=replace, force=force, replace_vectors=replace_vectors)
         _report_table(rec, loaded, "items", as_json, _kept_columns(loaded))
+        _say_coverage(rec)
 
 
-@command(PANEL, "columns")
+@command(PANEL, "columns", "encoding", "sheet")
 def graph(settings: Settings, file: Path, as_json: Json = False) -> None:
     """Add (head, relation, tail) triples to the knowledge graph."""
     with freshrec.Freshrec(settings) as rec:
         _report_table(rec, rec.graph(file), "triples", as_json)
 
 
-@command(PANEL, *KAFKA, "items_topic", *READING)
+@command(PANEL, *KAFKA, "items_topic", *READING, "category_separator")
 def produce(
     settings: Settings,
     files: Annotated[list[Path] | None, typer.Argument(help="Logs of events, in any format of `ingest`.")] = None,
@@ -183,6 +189,14 @@ def report_rejects(rec: freshrec.Freshrec, rejected: int, kept: int) -> None:
             raise typer.Exit(1)
 
 
+def _say_coverage(rec: freshrec.Freshrec) -> None:
+    with rec.store.read() as conn:
+        share = catalogue_coverage(conn) if has_items(conn) else None
+    if share is not None:
+        advice = " Check that both use the same ids; --columns item=… chooses them." if share < _LOW_COVERAGE else ""
+        say(f"The catalogue covers {math.floor(1000 * share) / 10:g}% of the newest events.{advice}")
+
+
 def _report_table(rec: freshrec.Freshrec, loaded: Loaded, noun: str, as_json: bool, more: Iterable[str] = ()) -> None:
     if as_json:
         show_json(loaded)
@@ -214,8 +228,8 @@ def _types(settings: InterestSettings, counts: dict[str, int]) -> str:
 
 
 def _describe(settings: Settings, files: list[Path], as_json: bool) -> None:
-    summaries = [describe(file, settings) for file in files]
-    for file, read in zip(files, summaries, strict=True):
+    summaries = open_all(lambda file: (file, describe(file, settings)), files)
+    for file, read in summaries:
         if as_json:
             show_json(read)
             continue
@@ -227,5 +241,5 @@ def _describe(settings: Settings, files: list[Path], as_json: bool) -> None:
             show("  top items: " + ", ".join(f"{item} ({count:,})" for item, count in read.top_items.items()))
         for origin, reason, _ in read.first_rejects:
             show(f"  {origin}: {reason}")
-    if any(read.rejected and not read.events for read in summaries):
+    if any(read.rejected and not read.events for _, read in summaries):
         raise typer.Exit(1)

@@ -17,7 +17,7 @@ from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.ingestion.ingest import ingest
 from freshrec.pipeline.ingestion.loading import load_items, stored_columns
 from freshrec.pipeline.ingestion.parser import parse_item_records, parse_records
-from freshrec.pipeline.ingestion.parser.records import HAS_NAN, MAX_NESTING, has_nan, is_too_deep
+from freshrec.pipeline.ingestion.parser.records import MAX_NESTING, is_too_deep, without_nan
 from freshrec.pipeline.serving.request import Options
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.store.database import Store
@@ -107,13 +107,13 @@ def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine) -
 
 
 def _records(body: bytes) -> list[bytes]:
-    body = body.removeprefix(b"\xef\xbb\xbf").strip()
+    body = without_nan(body.removeprefix(b"\xef\xbb\xbf").strip())
     is_list = body.startswith(b"[")
     try:
         records = list(map(bytes, _split(body) if is_list else [_whole(body)]))
     except msgspec.DecodeError, RecursionError:
         if is_list or not body:
-            raise FreshrecError(f"The body {HAS_NAN}." if has_nan(body) else _BAD_BODY) from None
+            raise FreshrecError(_BAD_BODY) from None
         records = [line for line in body.split(b"\n", 2 * MAX_RECORDS) if line.strip()]
     if not 1 <= len(records) <= MAX_RECORDS:
         raise FreshrecError(f"Send from 1 to {MAX_RECORDS} records at once.")

@@ -9,7 +9,7 @@ MAX_ID_BYTES = 256
 # What databases, data frames and spreadsheets write for "no value".
 MISSING = [
     *("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT"),
-    *("NULL", "null", "None", "undefined", "\\N"),
+    *("NULL", "null", "None", "undefined", "\\N", "(not set)"),
 ]
 BLANKS = " \t\r\n\u00a0\ufeff"
 

@@ -42,7 +42,10 @@ REJECT_SCHEMA = pl.Schema(dict.fromkeys(("origin", "reason", "raw", "user_id"), 
 
 @dataclass(frozen=True)
 class Parsed:
-    """Every input row is in exactly one of the two, in input order. Duplicates are left for the store."""
+    """Every input row is in exactly one of the two, in input order. Duplicates are left for the store.
+
+    An event with a list of items counts as a row for each.
+    """
 
     events: pl.DataFrame
     rejects: pl.DataFrame

@@ -4,18 +4,21 @@ import polars as pl
 
 from freshrec.pipeline.settings.reading import InterestSettings
 
-_REJECTING = (
-    r"cancel(?:l?ed|l?ation)?|return(?:ed)?|refund(?:ed)?|dislike[ds]?|hide|hidden|dismiss(?:ed)?|block(?:ed)?"
-    r"|down.?vote[d]?|thumbs?.?down|not.?interested"
-)
+_REJECTING = r"cancel|return|refund|dislike|hide|hidden|dismiss|block|down.?vote|thumbs?.?down|(?:not.?|un)interested"
 _NEUTRAL = (
-    r"impressions?|remove(?:d|from[a-z]+)?|delete[d]?|skip(?:ped)?|un(?:like|follow|subscribe|favou?rite)(?:e?d)?"
+    r"impression|remove|delete|skip|un(?:like|follow|subscribe|favou?rite|save|bookmark|wish)"
+    r"|view.?(?:item.?list|promotion|search.?results)|(?:product.?list|promotion).?viewed|product.?list.?filtered"
+)
+# Words that have one of those in them, and mean something else.
+_HARMLESS = (
+    r"un(?:block|hid|cancel|delete|dislike|dismiss|skip)|(?:refund|return|cancell?|skipp)able|skipper|returning"
+    r"|blockbuster|blockchain|adblock|hideout|impressionis|unlikely|(?:returns|blocks|remover)(?:$|[^a-z])"
 )
 
 
 def _names(words: str) -> pl.Expr:
-    """Whether the type has one of these as a whole word: `order_cancelled` has `cancelled`, `skipper` has no `skip`."""
-    return pl.col("event_type").str.contains(rf"(?:^|[^a-z])(?:{words})(?:$|[^a-z])")
+    """Whether the type has one of these. It is stored in lower case, so `OrderCancelled` has no break between words."""
+    return pl.col("event_type").str.replace_all(_HARMLESS, " ").str.contains(words)
 
 
 def rejection(settings: InterestSettings) -> pl.Expr:

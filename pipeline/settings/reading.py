@@ -13,6 +13,7 @@ from freshrec.pipeline.settings.units import HOUR, Duration
 
 DAY_FIRST = "day-first"
 MONTH_FIRST = "month-first"
+SPREADSHEET = "spreadsheet"
 
 COLUMN_KEYS = {
     "events": ("user", "item", "time", "type", "rating", "domain", "session"),
@@ -89,8 +90,8 @@ class ReadingSettings(InterestSettings):
     )
     time_format: str | None = Field(
         None,
-        description="How to read times that are neither Unix times nor ISO dates: `day-first`, `month-first` "
-        "or a strftime pattern such as `%d/%m/%y %H:%M`.",
+        description="How to read times that are neither Unix times nor ISO dates: `day-first`, `month-first`, "
+        "`spreadsheet` for serial dates, or a strftime pattern such as `%d/%m/%y %H:%M`.",
     )
     time_zone: str = Field("UTC", description="Zone of the times that name none, such as `Europe/Berlin`.")
     row_filter: str | None = Field(
@@ -102,6 +103,25 @@ class ReadingSettings(InterestSettings):
     future_tolerance: Duration = Field(
         HOUR, description="An event further ahead of the wall clock than this is rejected."
     )
+    encoding: str | None = Field(
+        None, description="Of text files, such as `cp1251`. UTF-8, UTF-16 and Windows-1252 are found without it."
+    )
+    sheet: str | None = Field(None, description="The sheet to read of an Excel workbook; by default the first.")
+    category_separator: str | None = Field(
+        None, min_length=1, description="What joins several categories in a cell, such as `,`. `|` always does."
+    )
+    max_expansion: float = Field(
+        200, ge=1, description="A file that unpacks to over 32 MiB and over this many times its size is refused."
+    )
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, value: str | None) -> str | None:
+        try:
+            "".encode(value or "utf-8")
+        except LookupError, ValueError:
+            raise ValueError(f"{value!r} is not an encoding; use a name such as utf-8, cp1250 or shift_jis") from None
+        return value
 
     @field_validator("columns", mode="before")
     @classmethod
@@ -118,7 +138,7 @@ class ReadingSettings(InterestSettings):
     @field_validator("time_format")
     @classmethod
     def _check_format(cls, value: str | None) -> str | None:
-        if not value or value in (DAY_FIRST, MONTH_FIRST):
+        if not value or value in (DAY_FIRST, MONTH_FIRST, SPREADSHEET):
             return value or None
         # Polars misreads a bare %f as nanoseconds, and skips the zone that %Z names: neither is allowed.
         codes = re.findall(r"%-?(.?)", re.sub(r"\.%f|%\.?[369]f|%\.f|%[:#]?z|%%", "", value))
@@ -126,7 +146,7 @@ class ReadingSettings(InterestSettings):
         has_date = any(all(set(codes) & set(part) for part in need) for need in needs)
         if not has_date or not set(codes) <= set("YymbBhdeaAjFDHkIlpPMSRT"):
             raise ValueError(
-                f"{value!r} is not {DAY_FIRST}, {MONTH_FIRST} or a strftime pattern with a whole date, "
+                f"{value!r} is not {DAY_FIRST}, {MONTH_FIRST}, {SPREADSHEET} or a strftime pattern with a whole date, "
                 "such as '%d/%m/%Y %H:%M'"
             )
         hour, half_day = set(codes) & set("HkIl"), bool(set(codes) & set("pP"))

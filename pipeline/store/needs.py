@@ -11,6 +11,10 @@ def has_graph(conn: Connection) -> bool:
     return conn.scalar(select(triples.c.revision).limit(1)) is not None
 
 
+def has_items(conn: Connection) -> bool:
+    return conn.scalar(select(items.c.revision).limit(1)) is not None
+
+
 def lacks_domains(conn: Connection) -> bool:
     """Whether there are events, and none of the newest names a domain."""
     newest = select(events.c.domain).order_by(events.c.timestamp.desc()).limit(EVENTS_LOOKED_AT).subquery()

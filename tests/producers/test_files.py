@@ -15,7 +15,8 @@ from freshrec.pipeline.data.schemas import ITEM_SCHEMA
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.ingestion.parser import MAX_RECORD_BYTES
 from freshrec.pipeline.settings.reading import ReadingSettings
-from freshrec.producers import lines, opening
+from freshrec.pipeline.store import catalogue
+from freshrec.producers import columnar, lines
 from freshrec.producers.files import describe, read_events, read_graph, read_items
 
 T = 1_700_000_000
@@ -58,7 +59,8 @@ FORMS = {
     "blank rows": lambda text: "\n" + text.replace("\n", "\n,,\n \n"),
     "title": lambda text: "Export of user item data, March\nItem,,\n\n" + text,
     "no last newline": lambda text: text.rstrip(),
-    "gzip": lambda text: gzip.compress(text.encode()),
+    "utf-16": lambda text: text.replace(",", "\t").encode("utf-16"),
+    "windows-1252": lambda text: text.encode("cp1252"),
 }
 
 
@@ -150,10 +152,16 @@ REFUSED = [
     ("user,item,time\n1,2,01/02/2023\n", "'01/02/2023' at log:2.*--time-format"),
     ("user,item,time\n1,2,13/02/2023\n1,2,02/13/2023\n", "disagree.*--time-format"),
     (f'{{"who": 1, "item": 2, "time": {T}}}\n', "--columns user=…"),
-    ('{\n "user": 1\n}\n', "one whole object"),
-    ('[{"user": 1}]', "JSON array"),
-    (EVENTS.encode("utf-16"), "save the file as UTF-8"),
-    (b"PK\x03\x04", "Save it as CSV"),
+    ('{\n "user": 1\n}\n', "--columns item=…,time=…"),
+    ('[{"user": 1},', "not valid JSON, or is cut short"),
+    (f'{{"user": 1, "asin": 2, "parent_asin": 3, "time": {T}}}\n', "'asin' or 'parent_asin'"),
+    ("user,item,time\n,,\n", "empty but for its header"),
+    ("[ ]", "log is empty"),
+    ("user,item,time\n1,2,3\n".encode("utf-16-le"), "give --encoding"),
+    (EVENTS.encode() + b"Zo\xeb,1,2\n", "mixes UTF-8"),
+    (b"PK\x03\x04", "Cannot unpack"),
+    (b"Obj\x01\x04", "an Avro file"),
+    (b"\xd0\xcf\x11\xe0", "an xls workbook"),
     (b"PAR1 and nothing more", "not a sound Parquet file"),
     (gzip.compress(EVENTS.encode())[:-10], "cut short"),
     ("\n\n", "is empty"),
@@ -196,7 +204,7 @@ def test_bad_rows_are_named_by_line_and_good_ones_kept(write, monkeypatch, block
         "user,item,time,note",
         f'h,10,{T},7" tall',
     ]
-    events, rejects = load(write("\n".join(body).encode("latin-1")))
+    events, rejects = load(write("\n".join(body).encode("latin-1")), encoding="utf-8")
     assert [item for _, item, _ in events] == ["1", "4", "10"]
     expected = {4: "missing", 5: "quote", 7: "quote", 8: "cells", 9: "UTF-8", 10: "missing", 11: "longer", 12: "header"}
     assert list(rejects) == [f"log:{line}" for line in expected]
@@ -218,7 +226,7 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, notes, separa
 
 
 def test_parquet_is_read_in_chunks_and_rows_keep_their_numbers(tmp_path, monkeypatch):
-    monkeypatch.setattr(opening, "PARQUET_CHUNK_ROWS", 2)
+    monkeypatch.setattr(columnar, "CHUNK_ROWS", 2)
     pl.DataFrame({"user": [1, 2, None], "item": 5, "time": T}).write_parquet(tmp_path / "a[1].parquet")
     events, rejects = load(tmp_path / "a[1].parquet")
     assert (len(events), rejects) == (2, {"a[1].parquet:3": "user_id is missing"})
@@ -256,3 +264,102 @@ def test_a_footer_is_not_an_item(write):
     (chunk,) = read_items(write("item_id,title\n1,Red\u00a0mug\nEnd of report\n"), ReadingSettings())
     assert chunk.rows.select("item_id", "title").rows() == [("1", "Red mug")]
     assert chunk.rejects.select("origin", "reason").rows() == [("log:3", "row has no ','")]
+
+
+@pytest.mark.parametrize("titles", [('"Big', "b", '12"'), ('"Big', '12"', "c"), ('"Big', "b", "c"), ('a"', '"', '"')])
+@pytest.mark.parametrize("row", ["u\t{n}\t{T}\t{title}\n", "u\t{title}\t{n}\t{T}\n"])
+def test_stray_quotes_between_tabs_are_text(write, titles, row):
+    header = row.format(n="item", T="time", title="title").replace("u", "user")
+    events, rejects = load(write(header + "".join(row.format(n=n, T=T, title=one) for n, one in enumerate(titles))))
+    assert ([item for _, item, _ in events], rejects) == (["0", "1", "2"], {})
+
+
+def test_stray_quotes_between_commas_swallow_no_row(write):
+    events, rejects = load(write(f'user,item,time,title\nu,1,{T},"Big\nu,2,{T},b\nu,3,{T},12"\n'))
+    assert ([item for _, item, _ in events], list(rejects)) == (["2", "3"], ["log:2"])
+
+
+def test_tabs_are_found_among_stray_quotes_and_commas(write):
+    text = "".join(f'u\t{title}\t{{"a":"b, c"}}\t{n}\t{T}\n' for n, title in enumerate(['"Big', "b", "c"]))
+    assert [item for _, item, _ in load(write(text), columns="user=1,item=4,time=5")[0]] == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("user,item,Time,Date\nu,i,22:13:20,2023-11-14\n", ""),
+        ("user,item,Order Date,Order Time\nu,i,14/11/2023,10:13:20 PM\n", ""),
+        (f"user,item,date,time\nu,i,2023-11-14,{T}\n", ""),
+        ("u,i,2023-11-14,22:13:20\n", "user=1,item=2,time=3+4"),
+        ('{"user": "u", "item": "i", "event_date": "2023-11-14", "event_time": "22:13:20"}', ""),
+    ],
+)
+def test_a_date_and_a_time_of_day_are_joined(write, text, columns):
+    assert load(write(text), columns=columns) == ([("u", "i", T * 10**6)], {})
+
+
+@pytest.mark.parametrize(("columns", "warnings"), [("", 1), ("type=signal", 0), ("type=", 0)])
+def test_a_negative_type_in_a_column_that_is_not_read_is_pointed_out(write, caplog, columns, warnings):
+    load(write(f"user,item,time,signal\nu,i,{T},like\nu,j,{T},ThumbsDown\n"), columns=columns)
+    assert caplog.text.count("'ThumbsDown', but no column was found for the type") == warnings
+
+
+def categories(write, cells, **options):
+    table = pl.DataFrame({"item_id": range(len(cells)), "genres": cells})
+    return [names for _, names in rows(read_items, write(table.write_csv()), **options)]
+
+
+def test_a_list_of_categories_is_read_however_a_program_printed_it(write):
+    cells = ['["war", "Kid\'s"]', "['war', \"Kid's\"]", "['war'\n \"Kid's\"]", "{war,Kid's,NULL}", "[war, Kid's]"]
+    cells += ['{war,"Kid\'s"}', "('war', 'Kid\\'s')", 'c("war", "Kid\'s")', '[["war"], ["war", "Kid\'s"]]']
+    cells += ["[{'id': 1, 'name': 'war'}, {'id': 2, 'name': \"Kid's\"}]"]
+    assert categories(write, cells) == [["war", "Kid's"]] * len(cells)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["war, drama", "drama"], [["war", "drama"], ["drama"]]),
+        (["war, drama", "crime, war"], [["war", "drama"], ["crime", "war"]]),
+        (["war,drama"], [["war", "drama"]]),
+        (["war; Pots, Pans"], [["war", "Pots, Pans"]]),
+        (["Pots, Pans & Lids", "Pots"], [["Pots, Pans & Lids"], ["Pots"]]),
+        (["Beans, dried", "a|b"], [["Beans, dried"], ["a", "b"]]),
+        (['["Beans, dried"]', "(none listed)", "[]", "\\N"], [["Beans, dried"], ["(none listed)"], [], []]),
+    ],
+)
+def test_the_column_shows_whether_commas_join_categories(write, cells, expected):
+    assert categories(write, cells) == expected
+
+
+@pytest.mark.parametrize("cells", [["Beans, dried", "Fruit, dried"], ["Pots, Pans & Lids", "a, b", "a"]])
+def test_commas_that_the_column_leaves_in_doubt_are_asked_about(write, cells):
+    with pytest.raises(FreshrecError, match=f"{cells[0]}.*--category-separator"):
+        categories(write, cells)
+    assert categories(write, cells, category_separator="|")[0] == [cells[0]]
+    assert categories(write, cells, category_separator=",")[0] == cells[0].split(", ")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("item_id:token\tclass:token_seq\n1\twar drama\n", ["war", "drama"]),
+        ("ITEM_ID,CATEGORY_L1\n1,war|drama\n", ["war", "drama"]),
+        ('{"id": 1, "categories": [["war"], ["drama"]]}', ["war", "drama"]),
+        ('{"id": 1, "categories": ["war, drama"]}', ["war, drama"]),
+    ],
+)
+def test_categories_of_usual_layouts(write, text, expected):
+    assert rows(read_items, write(text)) == [("1", expected)]
+
+
+@pytest.mark.parametrize("replace", [False, True])
+def test_blank_cells_in_an_items_later_rows_clear_nothing(write, sqlite_url, monkeypatch, replace):
+    monkeypatch.setattr(lines, "BLOCK_CHARS", 16)
+    text = "sku,title,category,hidden,brand,size\na,Tent,Camp,yes,Acme,S\na,,,,,M\nb,,,,,\n" + "a,,,,,L\n" * 3
+    with Freshrec(sqlite_url) as rec:
+        rec.items([{"sku": "b", "title": "Old"}])
+        rec.items(write(text), replace=replace)
+        with rec.store.read() as conn:
+            stored = catalogue.read_items(conn).select("title", "categories", "hidden", "brand", "size").rows()
+    assert stored == [("Tent", ["Camp"], True, "Acme", "L"), (None, [], False, None, None)]

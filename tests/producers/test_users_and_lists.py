@@ -55,7 +55,7 @@ def test_the_user_column_of_a_table_is_read(read, text):
         (read_users, "1\nNA\n3\n", "file:2: user_id is missing"),
         (read_users, "1\n1.23457E+11\n", "file:2: user_id was rounded"),
         (read_users, '{"user": 1}\n{"user": 2\n', "file:2"),
-        (read_lists, "user,item,time\nu,i,45246.4375\n", "file:2: timestamp is before 1980"),
+        (read_lists, "user,item,time\nu,i,45246.4375\n", "file:2: .* serial date"),
         (read_lists, "user,item,time\nu,i,01/02/2023\n", "--time-format"),
         (read_lists, "user,item,score\nu,i,1\nu,j,NaN\n", "file:3: the rank or score"),
     ],

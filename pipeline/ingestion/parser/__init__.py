@@ -5,8 +5,11 @@ clean rows and rejects.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from freshrec.pipeline.data.ids import MAX_ID_BYTES, normalise_id
 from freshrec.pipeline.data.schemas import (
@@ -45,12 +48,28 @@ __all__ = [
 ]
 
 
-def parse_records(values: Sequence[bytes | None], origin: Callable[[int], str], settings: ReadingSettings) -> Parsed:
+@dataclass(frozen=True)
+class ParsedRecords(Parsed):
+    places: NDArray[np.int64]
+    """For each event, the index of its record."""
+
+
+def parse_records(
+    values: Sequence[bytes | None], origin: Callable[[int], str], settings: ReadingSettings
+) -> ParsedRecords:
     """Make each JSON record an event or a reject, whatever it holds and whatever else is in the batch.
 
-    `origin` is called with a record's index, for rejects only.
+    A record with a list of items gives one for each. `origin` is called with a record's index, for rejects only.
     """
-    return check_events(record_rows(values, origin, EVENTS, settings), settings)
+    rows, rejected = record_rows(values, origin, EVENTS, settings), list[int]()
+
+    def trace(indices: list[int]) -> tuple[Sequence[str], Sequence[str]]:
+        rejected.extend(indices)
+        return rows.trace(indices)
+
+    parsed = check_events(replace(rows, trace=trace), settings)
+    places = np.array(rows.records, np.int64) if isinstance(rows.records, list) else np.arange(len(values))
+    return ParsedRecords(parsed.events, parsed.rejects, np.delete(places, rejected))
 
 
 def parse_item_records(

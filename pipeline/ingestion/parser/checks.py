@@ -8,19 +8,28 @@ import polars as pl
 
 from freshrec.pipeline.data.ids import BLANKS, id_problem, id_text, label_problem, trimmed, unless_missing
 from freshrec.pipeline.data.schemas import EVENT_SCHEMA, Parsed
+from freshrec.pipeline.ingestion.parser.columns import ANONYMOUS_ID, SUBTYPE
 from freshrec.pipeline.ingestion.parser.rows import RawRows, set_aside
-from freshrec.pipeline.ingestion.parser.times import EARLIEST, read_times, unreadable_time
+from freshrec.pipeline.ingestion.parser.times import (
+    EARLIEST,
+    misread_number,
+    read_times,
+    unreadable_time,
+    with_whole_times,
+)
 from freshrec.pipeline.settings.reading import Condition, ReadingSettings, parse_row_filter
 from freshrec.pipeline.settings.units import wall_clock
 
 SESSION_USER_PREFIX = "session:"
 
 _EVENT_COLUMNS = [pl.col("micros" if name == "timestamp" else name).alias(name) for name in EVENT_SCHEMA]
+# Types that name a kind of record. A second column then says what the user did.
+_GENERAL_TYPES = ["interaction", "feedback", "reaction", "event", "action", "activity", "struct", "custom"]
 _COMPARE = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 def check_events(rows: RawRows, settings: ReadingSettings) -> Parsed:
-    fields = rows.fields
+    fields = with_whole_times(rows.fields)
     times = read_times(fields["timestamp"], settings).alias("micros")
     values, reason = _rules(tuple(fields.schema.items()), settings.session_as_user, settings.row_filter)
     ahead = pl.col("micros") > wall_clock() + settings.future_tolerance
@@ -45,6 +54,8 @@ def _rules(
     values["event_type"] = pl.lit("")
     if session_as_user:
         values["user_id"] = pl.coalesce(values["user_id"], SESSION_USER_PREFIX + values["session_id"])
+    if ANONYMOUS_ID in dtypes:
+        values["user_id"] = pl.coalesce(values["user_id"], id_text(ANONYMOUS_ID, dtypes[ANONYMOUS_ID]))
     faults: list[pl.Expr] = [
         pl.when(~_passes(condition, f"filter {index}", dtypes)).then(
             pl.lit(f"left out by the row filter: {' '.join(condition)}")
@@ -55,6 +66,9 @@ def _rules(
     faults += [label_problem(name) for name in ("event_type", "domain", "session_id") if name in dtypes]
     if "event_type" in dtypes:
         values["event_type"] = trimmed("event_type").str.to_lowercase().fill_null("")
+        if SUBTYPE in dtypes:
+            subtype = pl.when(values["event_type"].is_in(_GENERAL_TYPES)).then(trimmed(SUBTYPE).str.to_lowercase())
+            values["event_type"] = pl.coalesce(unless_missing(subtype), values["event_type"])
     if "domain" in dtypes:
         values["domain"] = trimmed("domain").replace("", None)
     if "rating" in dtypes:
@@ -67,13 +81,19 @@ def _rules(
 
 def time_problem() -> pl.Expr:
     """Why the column `timestamp`, read as `micros` and perhaps found to be `ahead`, is no real time."""
-    # Only the times that were not read are turned into text, which spares the clean ones.
-    text = pl.when(pl.col("micros").is_null()).then("timestamp").cast(pl.String).str.strip_chars(BLANKS)
+    # Only the bad times are turned into text, which spares the clean ones.
+    early, ahead = pl.col("micros") < EARLIEST, pl.col("ahead")
+    text = pl.when(pl.col("micros").is_null() | early | ahead).then("timestamp").cast(pl.String).str.strip_chars(BLANKS)
+    future = "timestamp is in the future; check time_zone, --time-format or the sender's clock"
     return (
-        pl.when(pl.col("ahead"))
-        .then(pl.lit("timestamp is in the future; check time_zone, --time-format or the sender's clock"))
-        .when(pl.col("micros") < EARLIEST)
-        .then(pl.lit("timestamp is before 1980; if it is a date such as 20240131, set --time-format"))
+        pl.when(ahead | early)
+        .then(
+            pl.coalesce(
+                misread_number("timestamp", text),
+                pl.when(ahead).then(pl.lit(future)),
+                pl.lit("timestamp is before 1980; if it is no Unix time, set --time-format"),
+            )
+        )
         .when(pl.col("micros").is_not_null())
         .then(None)
         .when(unless_missing(text).is_null())

@@ -1,6 +1,7 @@
 """RawRows from a typed table: a caller's data frame, or part of a Parquet file."""
 
 from contextlib import suppress
+from uuid import UUID
 
 import numpy as np
 import polars as pl
@@ -8,14 +9,31 @@ import polars as pl
 from freshrec.pipeline.data.schemas import VECTOR
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.ingestion.parser.attributes import other_columns
-from freshrec.pipeline.ingestion.parser.catalogue import CATEGORY_SEPARATOR
-from freshrec.pipeline.ingestion.parser.columns import ColumnError, Kind, require_columns
-from freshrec.pipeline.ingestion.parser.rows import OtherValues, RawRows
+from freshrec.pipeline.ingestion.parser.categories import CATEGORY_SEPARATOR
+from freshrec.pipeline.ingestion.parser.columns import (
+    ELEMENT,
+    EVENTS,
+    SUBTYPE,
+    TIME_OF_DAY,
+    ColumnError,
+    Kind,
+    find_columns,
+    require_columns,
+)
+from freshrec.pipeline.ingestion.parser.rows import (
+    MAX_ITEMS,
+    PROBLEM,
+    TOO_MANY_ITEMS,
+    UNEVEN_LISTS,
+    OtherValues,
+    RawRows,
+)
 from freshrec.pipeline.settings.reading import ReadingSettings
 
 _CELLS_AT_ONCE = 2_000_000
 _CELLS_A_VECTOR = 100  # A vector takes about as much memory as this many other values.
 _NAMES_SHOWN = 100
+_TEXTS = (pl.String, pl.Categorical, pl.Enum)
 
 
 def rows_at_once(frame: pl.DataFrame) -> int:
@@ -32,9 +50,70 @@ def flatten(frame: pl.DataFrame) -> pl.DataFrame:
     return frame
 
 
+def readable_columns(frame: pl.DataFrame, kind: Kind, settings: ReadingSettings) -> pl.DataFrame:
+    """`flatten`. For events whose item is in no such column, also the fields in lists, such as `items[].item_id`."""
+    frame = flatten(frame)
+    if kind is not EVENTS:
+        return frame
+    lists = [name for name, dtype in frame.schema.items() if _holds_structs(dtype)]
+    if not lists:
+        return frame
+    flat = frame.drop(lists)
+    if (at := find_columns(flat.columns, kind, settings).get("item_id")) is None:
+        return pl.DataFrame([leaf for column in frame for leaf in _leaves(column)])
+    if not (item := flat.to_series(at)).has_nulls() or item.dtype.is_nested() or "item" in settings.columns:
+        return frame
+    # A tracker gives a view one product, and an order a list of them.
+    listed = pl.DataFrame([leaf for column in frame[lists] for leaf in _leaves(column)])
+    if (at := find_columns(listed.columns, kind, settings).get("item_id")) is None or listed.columns[at].count(
+        ELEMENT
+    ) > 1:
+        return frame
+    several = pl.lit(listed.to_series(at).cast(pl.List(pl.String)))
+    one = pl.col(item.name).cast(pl.String)
+    return frame.with_columns(pl.when(one.is_not_null()).then(pl.concat_list(one)).otherwise(several).alias(item.name))
+
+
+def _holds_structs(dtype: object) -> bool:
+    return isinstance(dtype, pl.List) and (isinstance(dtype.inner, pl.Struct) or _holds_structs(dtype.inner))
+
+
+def _leaves(column: pl.Series) -> list[pl.Series]:
+    """A column for each plain value below this one, in as many lists as lie on its path."""
+
+    def paths(dtype: object, name: str, value: pl.Expr) -> list[tuple[str, pl.Expr]]:
+        if isinstance(dtype, pl.Struct):
+            return [one for f in dtype.fields for one in paths(f.dtype, f"{name}.{f.name}", value.struct[f.name])]
+        if isinstance(dtype, pl.List) and _holds_structs(dtype):
+            return [(path, value.list.eval(inner)) for path, inner in paths(dtype.inner, name + ELEMENT, pl.element())]
+        return [(name, value)]
+
+    return column.to_frame("v").select(**dict(paths(column.dtype, column.name, pl.col("v")))).get_columns()
+
+
+def _spread(fields: pl.DataFrame) -> pl.DataFrame:
+    """A row for each of an event's items. Another field that is a list gives each item its own value."""
+    fields = fields.with_columns(pl.col(pl.Array).arr.to_list(), pl.lit(None, pl.String).alias(PROBLEM))
+    while isinstance(fields.schema["item_id"], pl.List):
+        lists = [name for name, dtype in fields.schema.items() if isinstance(dtype, pl.List)]
+        sizes = {name: pl.col(name).list.len().fill_null(0) for name in lists}
+        problem = (
+            pl.when(sizes["item_id"] > MAX_ITEMS)
+            .then(pl.lit(TOO_MANY_ITEMS))
+            .when(pl.any_horizontal(size != sizes["item_id"] for size in sizes.values()))
+            .then(pl.lit(UNEVEN_LISTS))
+        )
+        fields = fields.with_columns(pl.coalesce(PROBLEM, problem))
+        # An empty list becomes null, so that its row stays and is counted as a reject.
+        sound = pl.col(PROBLEM).is_null() & (sizes["item_id"] > 0)
+        fields = fields.with_columns(pl.when(sound).then(name) for name in lists).explode(lists)
+    return fields
+
+
 def frame_rows(frame: pl.DataFrame, kind: Kind, settings: ReadingSettings, source: str, first_row: int = 1) -> RawRows:
     frame = flatten(frame)
     try:
+        frame = readable_columns(frame, kind, settings)
         found = require_columns(frame.columns, kind, settings)
         others = other_columns(frame.columns, found.values()) if kind.has_attributes else {}
     except ColumnError as error:
@@ -44,26 +123,33 @@ def frame_rows(frame: pl.DataFrame, kind: Kind, settings: ReadingSettings, sourc
         lists = [None if one is None else str(np.asarray(one).tolist()) for one in vectors]
         frame = frame.with_columns(pl.Series(vectors.name, lists, pl.String))
     used = frame[:, sorted(set(found.values()))]
-    fields = pl.DataFrame([_plain(frame.to_series(index), name, source) for name, index in found.items()])
+    headers = {name: frame.columns[at] for name, at in found.items() if name != SUBTYPE or frame.dtypes[at] in _TEXTS}
+    fields = pl.DataFrame([frame[header].alias(name) for name, header in headers.items()])
     filled = fields.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
     # A row is blank only if the columns that are not read are empty too.
     if not filled.all():
         filled = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
-    kept = filled.arg_true()
+    kept, fields = filled.arg_true(), fields.filter(filled)
+    if kind is EVENTS and isinstance(fields.schema["item_id"], pl.List | pl.Array):
+        fields = _spread(fields.with_columns(row=kept))
+        kept = fields.drop_in_place("row")
+    fields = fields.with_columns(_plain(fields[name].alias(header), name, source) for name, header in headers.items())
 
     def trace(indices: list[int]) -> tuple[list[str], list[str]]:
         positions = kept.gather(indices)
-        shown = used[positions].with_columns(pl.col(pl.Binary).bin.encode("hex"))
-        raws = shown.select(pl.struct(pl.all()).struct.json_encode()).to_series()
-        return [f"{source}:{first_row + position}" for position in positions], raws.to_list()
+        # The rejects of one row share its text.
+        distinct = positions.unique()
+        shown = pl.DataFrame([_as_hex(column) for column in used[distinct]])
+        raws = dict(zip(distinct, shown.to_struct().struct.json_encode(), strict=True))
+        return [f"{source}:{first_row + at}" for at in positions], [raws.pop(at, "") for at in positions]
 
     if not others:
-        return RawRows(fields.filter(filled), trace)
+        return RawRows(fields, trace)
     values = pl.concat(
         _as_text(frame[name].filter(filled)).to_frame("text").with_row_index("row").with_columns(header=pl.lit(name))
         for name in others.values()
     )
-    return RawRows(fields.filter(filled), trace, others=OtherValues(values))
+    return RawRows(fields, trace, others=OtherValues(values))
 
 
 def _as_text(column: pl.Series) -> pl.Series:
@@ -89,15 +175,41 @@ def _as_text(column: pl.Series) -> pl.Series:
         ) from None
 
 
+def _as_hex(column: pl.Series) -> pl.Series:
+    """JSON has no bytes."""
+    if column.dtype == pl.List(pl.Binary):
+        return column.list.eval(pl.element().bin.encode("hex"))
+    return column.bin.encode("hex") if column.dtype == pl.Binary else column
+
+
+def _from_binary(column: pl.Series) -> pl.Series:
+    """Text, or else UUIDs, which Parquet and Arrow store as 16 bytes."""
+    if (column.bin.size() == 16).all() and not _is_text(column):
+        texts = {value: str(UUID(bytes=value)) for value in column.drop_nulls().unique()}
+        return column.replace_strict(texts, default=None, return_dtype=pl.String)
+    return column.cast(pl.String)
+
+
+def _is_text(column: pl.Series) -> bool:
+    try:
+        return not column.cast(pl.String).str.contains(r"[\x00-\x1f]").any()
+    except pl.exceptions.PolarsError:
+        return False
+
+
 def _plain(column: pl.Series, field: str, source: str) -> pl.Series:
     dtype = column.dtype
     try:
         if field == "categories" and isinstance(dtype, pl.List | pl.Array):
-            return column.cast(pl.List(pl.String)).list.join(CATEGORY_SEPARATOR).alias(field)
+            if dtype.inner.is_nested():
+                return _as_text(column).alias(field)
+            return (CATEGORY_SEPARATOR + column.cast(pl.List(pl.String)).list.join(CATEGORY_SEPARATOR)).alias(field)
         if field == VECTOR and isinstance(dtype, pl.List | pl.Array) and not dtype.inner.is_nested():
             return column.cast(pl.List(pl.Float32), strict=False).alias(field)
         if dtype == pl.Binary:
-            return column.cast(pl.String).alias(field)
+            return _from_binary(column).alias(field)
+        if dtype == pl.Time and (field == TIME_OF_DAY or column.name.lower().endswith("time")):
+            return column.dt.to_string("%H:%M:%S%.f").alias(field)
     except pl.exceptions.PolarsError:
         pass
     # Float32 holds seven digits: not enough for a time, nor for most ids.

@@ -5,32 +5,52 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import accumulate, chain, repeat
-from typing import Any
+from itertools import accumulate, chain, islice, repeat
+from typing import Any, cast
 
 import msgspec
 import numpy as np
 import polars as pl
 
 from freshrec.pipeline.data.schemas import VECTOR
-from freshrec.pipeline.ingestion.parser.catalogue import CATEGORY_SEPARATOR
-from freshrec.pipeline.ingestion.parser.columns import ColumnError, Kind, filter_columns, find_columns, given_columns
+from freshrec.pipeline.ingestion.parser.categories import CATEGORY_SEPARATOR
+from freshrec.pipeline.ingestion.parser.columns import (
+    EVENTS,
+    SUBTYPE,
+    ColumnError,
+    Kind,
+    filter_columns,
+    find_columns,
+    given_columns,
+    missing_fields,
+)
+from freshrec.pipeline.ingestion.parser.nested import find_paths, follow, spread
 from freshrec.pipeline.ingestion.parser.other_keys import other_keys
-from freshrec.pipeline.ingestion.parser.rows import MAX_RAW_CHARS, PROBLEM, OtherValues, RawRows
+from freshrec.pipeline.ingestion.parser.rows import (
+    MAX_ITEMS,
+    MAX_RAW_CHARS,
+    PROBLEM,
+    TOO_MANY_ITEMS,
+    OtherValues,
+    RawRows,
+)
 from freshrec.pipeline.settings.reading import ReadingSettings
 
 MAX_RECORD_BYTES = 256 * 1024
 MAX_NESTING = 100
-HAS_NAN = "holds NaN or Infinity, which JSON does not allow; write null"
 
 type Record = dict[str, Any]
 type Layout = tuple[tuple[str, str], ...]
 """Pairs of a field and the key that holds it."""
+type Nested = tuple[Layout, list[Record]] | str
+"""The paths in a nested record and the rows that it gives, or why it gives none."""
 
 # Floats stay text, so that no digit of an id or a time is rounded away.
 _decode = msgspec.json.Decoder(Record, float_hook=str).decode
 _NOT_BRACKETS = re.compile(rb'"(?:[^"\\]|\\.)*+"?|[^"\[\]{}]+', re.DOTALL)
-_NAN = re.compile(rb"[:,\[]\s*(?:NaN|-?Infinity)\s*[,}\]]")
+_STRING_OR_NAN = re.compile(rb'"(?:[^"\\\n]|\\.)*+"?|NaN|-?Infinity')
+_FOR_NAN = {b"NaN": b"null", b"Infinity": b'"inf"', b"-Infinity": b'"-inf"'}
+_NOT_PLAIN = "is neither text nor a number"
 
 
 def record_rows(
@@ -39,19 +59,22 @@ def record_rows(
     problems: dict[int, str] = {}
     records = _decode_all(values, problems)
     layouts = _find_layouts(records, kind, settings, problems)
-    distinct = set(layouts)
-    columns = []
-    for field in {field for layout in distinct for field, _ in layout} | {f.name for f in kind.fields if f.required}:
-        keys = {layout: dict(layout).get(field) for layout in distinct}
-        each_key: Any = repeat(keys[layouts[0]]) if len(distinct) == 1 else map(keys.get, layouts)
-        columns.append(_column(field, list(map(dict.get, records, each_key, strict=False)), problems))
-    columns.sort(key=lambda column: column.name)
+    distinct, places = set(layouts), cast(Sequence[int], range(len(values)))
+    columns = _columns(records, layouts, kind, problems)
+    # Flat records, which are the usual ones, are done by now.
+    if kind is EVENTS and (nested := _read_nested(records, layouts, settings, problems)):
+        places, rows, row_layouts, problems = _spread_all(records, layouts, nested, problems)
+        more: dict[int, str] = {}
+        columns = _columns(rows, row_layouts, kind, more)
+        problems = more | problems
     if problems:
-        columns.append(pl.Series(PROBLEM, list(map(problems.get, range(len(values)))), pl.String))
+        columns.append(pl.Series(PROBLEM, list(map(problems.get, range(len(places)))), pl.String))
 
     def trace(indices: list[int]) -> tuple[list[str], list[str]]:
-        raws = [(values[index] or b"")[: 4 * MAX_RAW_CHARS].decode(errors="replace") for index in indices]
-        return [origin(index) for index in indices], raws
+        # The rejects of one record share its text.
+        own = [places[index] for index in indices]
+        raws = {place: (values[place] or b"")[: 4 * MAX_RAW_CHARS].decode(errors="replace") for place in set(own)}
+        return list(map(origin, own)), [raws.pop(place, "") for place in own]
 
     def given() -> pl.DataFrame:
         fields = {layout: dict(layout) for layout in distinct}
@@ -59,13 +82,20 @@ def record_rows(
         return pl.DataFrame({field: [field in own for own in each] for field in set().union(*each)})
 
     others = _other_values(values, records, layouts, problems) if kind.has_attributes else None
-    return RawRows(pl.DataFrame(columns), trace, given, others)
+    return RawRows(pl.DataFrame(columns), trace, given, others, places)
 
 
-def record_layouts(values: Sequence[bytes], kind: Kind, settings: ReadingSettings) -> list[Layout]:
-    """Which key of each record holds which field; empty for a record that cannot be read."""
-    layouts = _find_layouts(_decode_all(values, {}), kind, settings, {})
-    return layouts * len(values) if len(layouts) == 1 else layouts
+def record_layouts(values: Sequence[bytes], kind: Kind, settings: ReadingSettings) -> list[Layout | str]:
+    """Which key or path of each record holds which field, or why the record cannot be read."""
+    problems: dict[int, str] = {}
+    records = _decode_all(values, problems)
+    layouts = _find_layouts(records, kind, settings, problems)
+    found: dict[int, Layout | str] = dict(enumerate(_for_each(layouts, records))) | problems
+    if kind is EVENTS:
+        _columns(records, layouts, kind, problems)
+        for index, read in _read_nested(records, layouts, settings, problems).items():
+            found[index] = read if isinstance(read, str) else read[0]
+    return list(found.values())
 
 
 def is_too_deep(value: bytes) -> bool:
@@ -76,9 +106,11 @@ def is_too_deep(value: bytes) -> bool:
     return any(depth > MAX_NESTING for depth in accumulate(steps))
 
 
-def has_nan(value: bytes) -> bool:
-    """Whether text that is not valid JSON has a NaN or an infinity as Python's `json` writes them."""
-    return bool(_NAN.search(value))
+def without_nan(value: bytes) -> bytes:
+    """Python's `json` writes NaN and Infinity, which JSON lacks. They become what they are in a CSV file."""
+    if b"NaN" not in value and b"Infinity" not in value:
+        return value
+    return _STRING_OR_NAN.sub(lambda found: _FOR_NAN.get(found[0], found[0]), value)
 
 
 def _decode_all(values: Sequence[Any], problems: dict[int, str]) -> list[Record]:
@@ -100,11 +132,11 @@ def _decode_one(value: bytes | None) -> Record | str:
     if is_too_deep(value):
         return f"record is nested more than {MAX_NESTING} deep"
     try:
-        record: Record = _decode(value.decode().removeprefix("\ufeff"))
+        record: Record = _decode(without_nan(value).decode().removeprefix("\ufeff"))
     except UnicodeDecodeError:
         return "record is not UTF-8"
     except ValueError, msgspec.MsgspecError:
-        return f"record {HAS_NAN}" if has_nan(value) else "record is not a valid JSON object"
+        return "record is not a valid JSON object"
     return record
 
 
@@ -136,28 +168,94 @@ def _layout(
         return str(error)
 
 
+def _for_each(layouts: list[Layout], records: list[Record]) -> list[Layout]:
+    return layouts * len(records) if len(layouts) == 1 else layouts
+
+
+def _columns(records: list[Record], layouts: list[Layout], kind: Kind, problems: dict[int, str]) -> list[pl.Series]:
+    distinct, columns = set(layouts), []
+    for field in {field for layout in distinct for field, _ in layout} | {f.name for f in kind.fields if f.required}:
+        keys = {layout: dict(layout).get(field) for layout in distinct}
+        each_key: Any = repeat(keys[layouts[0]]) if len(distinct) == 1 else map(keys.get, layouts)
+        columns.append(_column(field, list(map(dict.get, records, each_key, strict=False)), problems))
+    return sorted(columns, key=lambda column: column.name)
+
+
+def _read_nested(
+    records: list[Record], layouts: list[Layout], settings: ReadingSettings, problems: dict[int, str]
+) -> dict[int, Nested]:
+    """Look deeper into the events that lack a field at the top, or have a list or an object for one."""
+    given = given_columns(EVENTS, settings)
+    asked = {field.name for field in EVENTS.fields if "." in given.get(field.key, "")}
+    asked |= {name for name, path in filter_columns(EVENTS, settings).items() if "." in path}
+    lacking = {one for one in set(layouts) if missing_fields(dict(one), EVENTS, settings) or asked - dict(one).keys()}
+    places = {index for index, problem in problems.items() if problem.endswith(_NOT_PLAIN)}
+    each = _for_each(layouts, records)
+    if lacking:
+        places |= {at for at, one in enumerate(each) if one in lacking and at not in problems}
+    options, nested = (tuple(settings.columns.items()), settings.row_filter), dict[int, Nested]()
+    for index in places:
+        if not {dict, list}.intersection(map(type, records[index].values())):
+            continue
+        paths = find_paths(records[index])
+        if isinstance(layout := _layout(tuple(paths), EVENTS, *options), str):
+            nested[index] = layout
+        elif "item_id" in dict(layout) and (each[index] in lacking or _keeps_type(each[index], layout)):
+            values = {field: follow(records[index], paths[name]) for field, name in layout}
+            try:
+                rows = list(islice(spread(values), MAX_ITEMS + 1))
+                nested[index] = (layout, rows) if len(rows) <= MAX_ITEMS else TOO_MANY_ITEMS
+            except ColumnError as error:
+                nested[index] = str(error)
+    return nested
+
+
+def _keeps_type(flat: Layout, nested: Layout) -> bool:
+    """False where the type is an object with no key that can be told to hold it. That record stays a reject."""
+    return "event_type" in dict(nested) or "event_type" not in dict(flat)
+
+
+def _spread_all(
+    records: list[Record], layouts: list[Layout], nested: dict[int, Nested], problems: dict[int, str]
+) -> tuple[list[int], list[Record], list[Layout], dict[int, str]]:
+    """Put the rows of the nested records among the others. Gives each row's record, values, layout and problem."""
+    places, rows, row_layouts, row_problems = list[int](), list[Record](), list[Layout](), dict[int, str]()
+    for index, (record, layout) in enumerate(zip(records, _for_each(layouts, records), strict=True)):
+        own, read = [record], nested.get(index, problems.get(index))
+        if isinstance(read, str):
+            row_problems[len(rows)] = read
+        elif read:
+            layout, own = tuple((field, field) for field, _ in read[0]), read[1]
+        places += [index] * len(own)
+        row_layouts += [layout] * len(own)
+        rows += own
+    return places, rows, row_layouts, row_problems
+
+
 def _other_values(
     values: Sequence[Any], records: list[Record], layouts: list[Layout], problems: dict[int, str]
 ) -> OtherValues | None:
     used = {layout: list({key for _, key in layout}) for layout in set(layouts)}
-    each = list(map(used.__getitem__, layouts)) * (len(records) if len(layouts) == 1 else 1)
+    each = list(map(used.__getitem__, _for_each(layouts, records)))
     if sum(map(len, records)) == sum(map(len, each)):
         return None
-    sound = list(map(bytes.removeprefix, values, repeat(BOM_UTF8)))
-    for index in problems:
-        sound[index] = b"{}"
+    sound = [b"{}" if at in problems else without_nan(one.removeprefix(BOM_UTF8)) for at, one in enumerate(values)]
     rows = np.repeat(np.arange(len(each), dtype=np.uint32), list(map(len, each)))
     headers = pl.Series(list(chain.from_iterable(each)), dtype=pl.String)
     return other_keys(sound, pl.DataFrame({"row": rows, "header": headers}))
 
 
 def _lift(records: list[Record], path: str) -> None:
-    """Copy a nested value to the top, under its dotted path."""
+    """Copy a nested value to the top under its dotted path, with the plain values beside it."""
+    *steps, key = path.split(".")
     found: list[Any] = records
-    for step in path.split("."):
+    for step in steps:
         found = [value.get(step) if type(value) is dict else None for value in found]
-    for record, value in zip(records, found, strict=True):
-        record.setdefault(path, value)
+    prefix = path.removesuffix(key)
+    for record, members in zip(records, found, strict=True):
+        for name, value in members.items() if type(members) is dict else ():
+            if name == key or type(value) not in (dict, list):
+                record.setdefault(prefix + name, value)
 
 
 def _column(field: str, values: list[Any], problems: dict[int, str]) -> pl.Series:
@@ -175,11 +273,15 @@ def _text(field: str, value: Any, index: int, problems: dict[int, str]) -> str |
         return value
     if type(value) is int or (type(value) is bool and field.startswith(("hidden", "filter "))):
         return str(value).lower()
-    if field == "categories" and type(value) is list and all(type(name) in (str, int) for name in value):
-        return CATEGORY_SEPARATOR.join(map(str, value))
+    if field == "categories" and type(value) is list:
+        if all(type(name) in (str, int) for name in value):
+            return "".join(f"{CATEGORY_SEPARATOR}{name}" for name in value)
+        return msgspec.json.encode(value).decode()
+    if field == SUBTYPE:
+        return None  # It was not asked for, so it costs no event.
     if field == VECTOR:
         return f"[{','.join(map(str, value))}]" if type(value) is list else str(value)
-    reason = f"{field} is neither text nor a number"
+    reason = f"{field} {_NOT_PLAIN}"
     # The least, so that the reason does not depend on the order in which fields are read.
     problems[index] = min(problems.get(index, reason), reason)
     return None

@@ -11,6 +11,9 @@ from freshrec.pipeline.errors import FreshrecError
 MAX_RAW_CHARS = 2000
 MAX_REASON_CHARS = 400
 PROBLEM = "problem"
+MAX_ITEMS = 10_000
+TOO_MANY_ITEMS = f"an event has over {MAX_ITEMS:,} items"
+UNEVEN_LISTS = "the list of items and another field's list differ in length"
 _NO_REJECTS = pl.DataFrame(schema=REJECT_SCHEMA)
 
 
@@ -33,6 +36,8 @@ class RawRows:
     given: Callable[[], pl.DataFrame] = pl.DataFrame
     """For fields that a row may lack altogether, which rows have them. An empty cell is given."""
     others: OtherValues | None = None
+    records: Sequence[int] | None = None
+    """For JSON, the index of the record that each row came from. One with a list of items gives several rows."""
 
 
 def set_aside(rows: RawRows, clean: pl.DataFrame, reasons: pl.Series) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -22,7 +22,8 @@ _DIGITS_ONLY = r"^[+-]?[0-9]*[.,]?[0-9]*(?:[eE][+-]?[0-9]+)?$"
 _LIKE_A_DATE = r"^(?:[A-Za-z]{3,9},? +){0,2}[0-9]{1,8}[-./ ,T].{4,50}$"
 
 # An element of an array, as JSON or Python writes it.
-_ELEMENT = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|-?[0-9][0-9.eE+-]*|true|false|null|True|False|None"""
+QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+_ELEMENT = rf"{QUOTED}|-?[0-9][0-9.eE+-]*|true|false|null|True|False|None"
 _ARRAY = rf"^\[\s*(?:(?:{_ELEMENT})\s*(?:,\s*(?:{_ELEMENT})\s*)*)?\]$"
 
 
@@ -104,16 +105,21 @@ def _times(texts: pl.Series, settings: ReadingSettings) -> pl.Series:
     return pl.DataFrame({"text": texts, "time": times, **orders}).select(cell).to_series()
 
 
-def _arrays(texts: pl.Series) -> pl.Series:
-    token = pl.element()
+def element_text(token: pl.Expr) -> pl.Expr:
+    """What an element of an array says, without the quotes of JSON or Python."""
     python_text = token.str.strip_prefix("'").str.strip_suffix("'").str.replace_all(r"\\([\\'])", "${1}")
-    element = (
+    return (
         pl.when(token.str.starts_with('"'))
         .then(json_text(token).fill_null(token))
-        .when(~token.is_in(["null", "None"]))
+        .when(token.str.starts_with("'"))
         .then(python_text)
+        .when(~token.is_in(["null", "None"]))
+        .then(token)
     )
-    tidy = element.str.replace_all(_UNSTORABLE, " ").str.strip_chars(BLANKS).replace("", None)
+
+
+def _arrays(texts: pl.Series) -> pl.Series:
+    tidy = element_text(pl.element()).str.replace_all(_UNSTORABLE, " ").str.strip_chars(BLANKS).replace("", None)
     elements = pl.when(_TEXT.str.contains(_ARRAY)).then(_TEXT).str.extract_all(_ELEMENT).list.eval(tidy)
     joined = elements.list.drop_nulls().list.join(ELEMENT_SEPARATOR)
     return texts.to_frame().select(_cell(Form.ARRAY, text=joined)).to_series()

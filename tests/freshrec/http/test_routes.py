@@ -135,7 +135,6 @@ def test_concurrent_requests_share_rankings_and_each_gets_its_own_answer(client)
         ("/events", "[" * 50_000 + "]" * 50_000, 422, "JSON object"),
         ("/events", "[" * 102 + "]" * 102, 422, "at most 100 deep"),
         ("/events", "{}\n" * 10_001, 422, "from 1 to 10000"),
-        ("/items", '[{"item_id": "a", "price": NaN}]', 422, "NaN or Infinity"),
         ("/events", " " * 200_001, 413, "max_body_bytes"),
         ("/items", iter([b" " * 70_000] * 3), 413, "max_body_bytes"),
     ],

@@ -87,10 +87,10 @@ def test_padding_with_nul_is_no_part_of_a_value(rec):
     assert (rec.titles(["a"]), stored_items(rec).rows()) == (["Mug"], [("a", 3.5)])
 
 
-def test_a_record_with_a_bare_nan_is_a_reject_that_names_it(rec, tmp_path):
+def test_a_record_with_a_bare_nan_has_no_value(rec, tmp_path):
     (tmp_path / "items").write_text('{"id": "a", "x": 2}\n{"id": "b", "x": NaN}\n')
     rec.items(tmp_path / "items")
-    assert reasons(rec) == {"items:2": "record holds NaN or Infinity, which JSON does not allow; write null"}
+    assert (reasons(rec), stored_items(rec).rows()) == ({}, [("a", 2), ("b", None)])
 
 
 TABLE = pl.DataFrame(

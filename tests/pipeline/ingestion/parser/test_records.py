@@ -154,3 +154,9 @@ def test_a_record_is_read_the_same_in_any_batch(values):
     assert together.events.height + together.rejects.height == len(values)
     assert together.events.equals(pl.concat(one.events for one in alone))
     assert together.rejects.drop("origin").equals(pl.concat(one.rejects for one in alone).drop("origin"))
+
+
+def test_a_bare_nan_is_no_value_and_infinity_is_no_rating():
+    parsed = parse(record(item_id='"NaN" x', rating=float("nan")), record(rating=float("inf")))
+    assert parsed.events.select("item_id", "rating").rows() == [('"NaN" x', None)]
+    assert parsed.rejects["reason"].to_list() == ["rating is not a number"]

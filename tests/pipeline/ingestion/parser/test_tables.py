@@ -114,3 +114,15 @@ def test_columns_come_from_the_environment_as_text(monkeypatch):
 def test_a_wrong_setting_is_refused_by_name(flag):
     with pytest.raises(FreshrecError, match=next(iter(flag))):
         load_settings(**flag)
+
+
+@pytest.mark.parametrize(
+    ("types", "weight"),
+    [
+        ("ProductRemoved BookingCancelled refundIssued productImpression HideListing view_item_list", 0),
+        ("ProductViewed returning_visit unblock Blockbuster refundable_fare select_promotion", 1),
+    ],
+)
+def test_a_type_counts_the_same_without_breaks_between_its_words(types, weight):
+    frame = pl.DataFrame({"user": "u", "item": "i", "time": T, "type": types.split()})
+    assert set(parse_frame(frame, DEFAULTS, "frame").events.select(interest(DEFAULTS)).to_series()) == {weight}

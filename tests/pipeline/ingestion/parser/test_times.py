@@ -71,3 +71,32 @@ def test_what_is_not_a_real_event_time_is_rejected():
 )
 def test_no_text_raises(values, time_format):
     assert len(read(values, time_format=time_format, time_zone="America/New_York")) == len(values)
+
+
+def test_the_times_of_languages_and_sql_engines():
+    spellings = [
+        *("2023-11-14 22:13:20 +0000 UTC", "2023-11-14 23:13:20.000 +0100 CET m=+0.000051"),
+        *("2023-11-14 19:13:20 -0300 -03", "2023-11-14T23:13:20+01:00[Europe/Paris]", "2023-11-14T22:13:20Z[UTC]"),
+        *("Tue Nov 14 22:13:20 UTC 2023", "Tue Nov 14 22:13:20 2023", "Tue Nov 14 23:13:20 +0100 2023"),
+        *("Tue Nov 14 2023 23:13:20 GMT+0100 (Mitteleuropäische Normalzeit)", "Nov 14, 2023, 10:13:20\u202fPM"),
+        *("2023-11-14 17:13:20.000 America/New_York", "2023-11-15 07:13:20 Asia/Tokyo", "2023-11-14-22.13.20.000000"),
+        *("14-NOV-2023 11.13.20.000000 PM +01:00", "14/Nov/2023:22:13:20 +0000", "Nov 14 2023 10:13:20PM"),
+        *("November 14th, 2023 at 11:13:20 PM UTC+1", "2023-11-15 03:43:20 GMT+5:30"),
+    ]
+    assert dict(zip(spellings, read(spellings), strict=True)) == dict.fromkeys(spellings, MICROS)
+    assert read(["2023-11-14 22:13:20 Mars/Olympus", "Tue Nov 14 22:13:20 IST 2023"]) == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ("45244.92592593", MICROS),
+        ("45244,92592593", MICROS),
+        (45244, MICROS - 80_000 * 10**6),
+        (20231114221320, MICROS),
+        ("202311142213", MICROS - 20 * 10**6),
+    ],
+)
+def test_a_number_that_is_a_date_is_rejected_with_the_format_that_reads_it(value, expected):
+    rejects = parse_frame(pl.DataFrame({"user": "u", "item": "i", "time": [value]}), ReadingSettings(), "frame").rejects
+    assert read([value], time_format=rejects["reason"][0].partition("--time-format ")[2]) == [expected]
