@@ -18,6 +18,7 @@ from freshrec.pipeline.ingestion.interest import interest
 from freshrec.pipeline.ingestion.parser.catalogue import check_graph, check_item_chunks
 from freshrec.pipeline.ingestion.parser.checks import check_events
 from freshrec.pipeline.ingestion.parser.columns import EVENTS, GRAPH, items_kind
+from freshrec.pipeline.ingestion.parser.item_lists import spread_text_lists
 from freshrec.pipeline.ingestion.parser.times import DAY_AND_MONTH, with_whole_times
 from freshrec.pipeline.settings.reading import DAY_FIRST, MONTH_FIRST, ReadingSettings
 from freshrec.producers.opening import open_source
@@ -110,7 +111,7 @@ def _events(source: InputFile, path: str | Path, settings: ReadingSettings) -> I
     settings = settle_day_and_month(source, path, settings)
     if "event_type" not in source.columns and "type" not in settings.columns:
         _warn_of_unread_types(source.sample, path, settings)
-    return (check_events(rows, settings) for rows in source.chunks())
+    return (check_events(spread_text_lists(rows), settings) for rows in source.chunks())
 
 
 def _warn_of_unread_types(sample: pl.Series, path: str | Path, settings: ReadingSettings) -> None:

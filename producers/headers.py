@@ -12,6 +12,7 @@ from freshrec.pipeline.ingestion.parser.columns import (
     ColumnError,
     Kind,
     given_columns,
+    known_names,
     plain_name,
     require_columns,
 )
@@ -49,8 +50,7 @@ def find_table(head: pl.DataFrame, kind: Kind, settings: ReadingSettings, partit
     if lines is None:
         raise ColumnError("there are only blank rows")
     given = given_columns(kind, settings)
-    known = {name for field in kind.fields for name in f"{field.usual} {field.vague} {field.rare}".split()}
-    known |= {plain_name(name) for name in given.values() if not name.isdecimal()}
+    known = known_names(kind) | {plain_name(name) for name in given.values() if not name.isdecimal()}
 
     def names_known(line: _Line) -> int:
         return len(known & set(map(plain_name, line.cells)))

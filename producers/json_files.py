@@ -1,5 +1,6 @@
 """JSON files: one record a line, or records that are laid out in an array or over several lines."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -11,7 +12,14 @@ lazy import ijson
 
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.ingestion.parser.columns import ColumnError, Kind, find_columns, missing_fields
-from freshrec.pipeline.ingestion.parser.records import record_layouts, record_rows
+from freshrec.pipeline.ingestion.parser.records import (
+    MAX_NESTING,
+    MAX_RECORD_BYTES,
+    is_too_deep,
+    record_layouts,
+    record_rows,
+    without_nan,
+)
 from freshrec.pipeline.ingestion.parser.rows import RawRows
 from freshrec.pipeline.settings.reading import ReadingSettings
 from freshrec.producers import lines as text_lines
@@ -22,6 +30,7 @@ from freshrec.producers.sources import InputFile
 _RECORDS_AT_ONCE = 50_000
 _BYTES_AT_ONCE = 6 * 1024 * 1024
 _TOKENS_SEARCHED = 1000
+_UP_TO_A_STRING = re.compile(rb'(?:[^"]*+"(?:[^"\\]++|\\.)*+")++')
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
@@ -31,7 +40,8 @@ def open_json(text: TextFile, head: pl.DataFrame, kind: Kind, settings: ReadingS
     if starts.str.contains(r"^\[\s*(\{|\]|$)")[0]:
         return _open_streamed(text, "item", kind, settings)
     # One document that fills the file opens a bracket at the end of its first line, or has no other line.
-    is_spread = starts[0].startswith("{") and starts[0].endswith(("{", "["))
+    whole_lines = head["text"].str.contains(r'^\{".*\}\s*$').sum()
+    is_spread = starts[0].startswith("{") and starts[0].endswith(("{", "[")) and 2 * whole_lines < head.height
     if (is_spread or head.height == 1) and (path := _wrapped_array(text, kind, settings)):
         with suppress(ColumnError):
             return _open_streamed(text, path, kind, settings)
@@ -45,7 +55,7 @@ def open_json(text: TextFile, head: pl.DataFrame, kind: Kind, settings: ReadingS
 def _wrapped_array(text: TextFile, kind: Kind, settings: ReadingSettings) -> str | None:
     """The ijson path of the records in `{"count": 2, "data": [{…}, {…}]}`. None if that object is itself a record."""
     keys, required = [], {field.name for field in kind.fields if field.required}
-    with suppress(ijson.JSONError, UnicodeError, ColumnError):
+    with suppress(ijson.JSONError, UnicodeError, FreshrecError):
         for path, event, value in islice(ijson.parse(ijson.from_iter(_encoded(text))), _TOKENS_SEARCHED):
             if event == "map_key" and not path:
                 keys.append(value)
@@ -94,7 +104,18 @@ def _first(blocks: Callable[[], Iterator[pl.DataFrame]]) -> Iterator[pl.DataFram
 
 
 def _encoded(text: TextFile) -> Iterator[bytes]:
-    return (block.encode() for block in text.blocks(64 * 1024))
+    """The file's JSON without NaN. Each block ends after a string, so that none begins inside one."""
+    rest = b""
+    for block in text.blocks(64 * 1024):
+        # The memory that ijson takes grows with the square of the depth.
+        if is_too_deep(rest := rest + block.encode()):
+            raise FreshrecError(f"{text.part.shown} is nested more than {MAX_NESTING} deep. Write one record a line.")
+        strings = _UP_TO_A_STRING.match(rest)
+        end = strings.end() if strings else len(rest) * (len(rest) > MAX_RECORD_BYTES)
+        if end:
+            yield without_nan(rest[:end])
+        rest = rest[end:]
+    yield without_nan(rest)
 
 
 def _streamed(text: TextFile, path: str, count: int) -> Iterator[pl.DataFrame]:

@@ -98,6 +98,6 @@ class TextFile:
 
 
 def is_filled(separator: str = "") -> pl.Expr:
-    """False for a blank row, which a spreadsheet saves as separators and perhaps quotes."""
-    blanks = BLANKS + "\x1a" + (separator and separator + '"')
+    """False for a blank row, which a spreadsheet saves as separators and perhaps quotes, and for Markdown's fence."""
+    blanks = BLANKS + "\x1a`" + (separator and separator + '"')
     return pl.col("text").str.strip_chars_start(blanks) != ""

@@ -1,8 +1,10 @@
 """Open a file or a folder of any supported format as chunks of unchecked rows."""
 
+import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +20,7 @@ from freshrec.producers.json_files import open_json
 from freshrec.producers.lines import HEAD_LINES, TextFile, is_filled
 from freshrec.producers.parts import ZIP, EmptyInputError, Part, find_parts
 from freshrec.producers.sources import InputFile, open_all
-lazy from freshrec.producers.workbooks import sheet_as_text
+lazy from freshrec.producers.workbooks import sheets_as_text
 
 type FindLayout = Callable[[pl.DataFrame, Kind, ReadingSettings, dict[str, str]], Table]
 
@@ -32,6 +34,7 @@ _UNSUPPORTED = {
     rb"\x04\x22\x4d\x18|\xff\x06\0\0sNaPpY|\x82SNAPPY": "compressed with LZ4 or Snappy. Unpack it",
     rb"(?s).{257}ustar[\0 ]": "a tar archive in an archive. Unpack it",
 }
+_log = logging.getLogger(__name__)
 
 
 def open_source(path: Path, kind: Kind, settings: ReadingSettings, find_layout: FindLayout = find_table) -> InputFile:
@@ -62,24 +65,44 @@ def _explained(name: str) -> Iterator[None]:
 
 def _open_part(part: Part, kind: Kind, settings: ReadingSettings, find_layout: FindLayout) -> InputFile:
     with _explained(part.shown):
-        start, encoding, name = part.start(), settings.encoding, None
+        start = part.start()
         for magic, what in _UNSUPPORTED.items():
             if re.match(magic, start):
                 raise FreshrecError(f"{part.shown} is {what}.")
         if start[:4] in COLUMNAR and not re.match(rb"ARRO(?!W1)", start):
             return open_columnar(part.uncompressed(), kind, settings)
         if start.startswith(ZIP):
-            part, encoding, name = sheet_as_text(part.uncompressed(), settings.sheet), "utf-8", "Excel workbook"
-        text = TextFile(part, encoding)
-        head = text.head()
-        if opened := open_json(text, head, kind, settings):
-            return opened
-        table = find_layout(head, kind, settings, part.partition)
+            return _open_workbook(part.uncompressed(), kind, settings, find_layout)
+        return _open_text(TextFile(part, settings.encoding), kind, settings, find_layout)
+
+
+def _open_workbook(part: Part, kind: Kind, settings: ReadingSettings, find_layout: FindLayout) -> InputFile:
+    """The first sheet that has the columns."""
+    problem = None
+    for sheet, unread in sheets_as_text(part, settings.sheet):
+        try:
+            opened = _open_text(TextFile(sheet, "utf-8"), kind, settings, find_layout)
+        except ColumnError as error:
+            problem = problem or str(error)
+            continue
+        except EmptyInputError:
+            continue
+        if unread:
+            _log.warning(f"Only {sheet.shown} is read. For {' or '.join(unread)}, give --sheet.")
+        return replace(opened, format="Excel workbook")
+    raise ColumnError(problem) if problem else EmptyInputError(f"{part.shown} is empty.")
+
+
+def _open_text(text: TextFile, kind: Kind, settings: ReadingSettings, find_layout: FindLayout) -> InputFile:
+    head = text.head()
+    if opened := open_json(text, head, kind, settings):
+        return opened
+    table = find_layout(head, kind, settings, text.part.partition)
     below = head.filter(pl.col("line") >= table.first_line, is_filled(table.separator))
     if below.is_empty() and head.height < HEAD_LINES:
-        raise EmptyInputError(f"{part.shown} is empty but for its header.")
+        raise EmptyInputError(f"{text.part.shown} is empty but for its header.")
     return InputFile(
-        name or _FORMAT_NAMES.get(table.separator, f"text separated by {table.separator!r}"),
+        _FORMAT_NAMES.get(table.separator, f"text separated by {table.separator!r}"),
         {field: table.header[at] if table.header else f"column {at + 1}" for field, at in table.columns.items()},
         partial(table_rows, text, table),
         below["text"],

@@ -34,7 +34,7 @@ _CODECS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": zstd.open,
 }
 _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
-_PROBED_BYTES = 128 * 1024
+_PROBED_BYTES = 512 * 1024
 # What Spark, Hadoop and Databricks write beside their data.
 _MARKER = re.compile(r"_(SUCCESS|temporary|(common_)?metadata|(committed|started)_.*)|\..*\.crc")
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -138,7 +138,7 @@ class _Unpacking(io.RawIOBase):
     """A decompressed stream that stops when it has grown too much."""
 
     def __init__(self, unpacked: io.BufferedIOBase, packed: IO[bytes], part: Part) -> None:
-        self._unpacked, self._packed, self._part, self._count = unpacked, packed, part, 0
+        self._unpacked, self._packed, self._part, self.count = unpacked, packed, part, 0
 
     def readable(self) -> bool:
         return True
@@ -148,8 +148,8 @@ class _Unpacking(io.RawIOBase):
             count = self._unpacked.readinto1(buffer)
         except _DAMAGE as error:
             raise DamagedError(f"{self._part.shown} is damaged or cut short ({error}). Get it again.") from error
-        self._count += count
-        self._part.check_expansion(self._packed.tell(), self._count)
+        self.count += count
+        self._part.check_expansion(self._packed.tell(), self.count)
         return count
 
 
@@ -158,8 +158,10 @@ def _probe(part: Part) -> None:
     with part.path.open("rb") as file, suppress(DamagedError):
         if codec := _codec(file):
             stream = _Unpacking(codec(file), file, part)
-            while stream.read(_PROBED_BYTES) and file.tell() <= _PROBED_BYTES:
-                pass
+            # It goes on for as long as the file is near its limit.
+            while stream.read(_PROBED_BYTES):
+                if file.tell() > _PROBED_BYTES and 2 * stream.count < part.max_expansion * file.tell():
+                    break
 
 
 def _partition(folder: Path) -> dict[str, str]:

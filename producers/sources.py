@@ -30,9 +30,9 @@ def open_all[Given, Opened](open_one: Callable[[Given], Opened], inputs: Iterabl
         try:
             opened.append(open_one(one))
         except EmptyInputError as error:
-            empty.append(error)
+            empty.append(str(error))
     if empty and not opened:
-        raise empty[0]
+        raise EmptyInputError(empty[0])
     if empty:
         _log.warning(f"{empty[0]} Skipped for having no rows: {len(empty):,} of {len(empty) + len(opened):,} files.")
     return opened

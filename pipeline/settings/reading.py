@@ -106,7 +106,7 @@ class ReadingSettings(InterestSettings):
     encoding: str | None = Field(
         None, description="Of text files, such as `cp1251`. UTF-8, UTF-16 and Windows-1252 are found without it."
     )
-    sheet: str | None = Field(None, description="The sheet to read of an Excel workbook; by default the first.")
+    sheet: str | None = Field(None, description="Of a workbook; by default the first that has the columns.")
     category_separator: str | None = Field(
         None, min_length=1, description="What joins several categories in a cell, such as `,`. `|` always does."
     )

@@ -157,6 +157,7 @@ REFUSED = [
     (f'{{"user": 1, "asin": 2, "parent_asin": 3, "time": {T}}}\n', "'asin' or 'parent_asin'"),
     ("user,item,time\n,,\n", "empty but for its header"),
     ("[ ]", "log is empty"),
+    ('[{"a":' + "[" * 200 + "]" * 200 + "}]", "nested more than 100 deep"),
     ("user,item,time\n1,2,3\n".encode("utf-16-le"), "give --encoding"),
     (EVENTS.encode() + b"Zo\xeb,1,2\n", "mixes UTF-8"),
     (b"PK\x03\x04", "Cannot unpack"),
@@ -302,6 +303,13 @@ def test_a_date_and_a_time_of_day_are_joined(write, text, columns):
 def test_a_negative_type_in_a_column_that_is_not_read_is_pointed_out(write, caplog, columns, warnings):
     load(write(f"user,item,time,signal\nu,i,{T},like\nu,j,{T},ThumbsDown\n"), columns=columns)
     assert caplog.text.count("'ThumbsDown', but no column was found for the type") == warnings
+
+
+def test_a_list_of_items_in_a_cell_gives_an_event_for_each(write):
+    cells = ["['a', 'b']", "[c]", "[]", '[{"sku": "d"}]', "[7]"]
+    events, rejects = load(write(pl.DataFrame({"user": "u", "item": cells, "time": T}).write_csv()))
+    assert [item for _, item, _ in events] == ["a", "b", "[c]", "7"]
+    assert (rejects.pop("log:4"), list(rejects)) == ("item_id is missing", ["log:5"])
 
 
 def categories(write, cells, **options):

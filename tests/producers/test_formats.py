@@ -88,9 +88,12 @@ FORMATS = {
     "Arrow stream": lambda: written(TABLE.write_ipc_stream),
     "JSON array": lambda: TABLE.write_json(),
     "JSON array from PowerShell": lambda: json.dumps(TABLE.to_dicts(), indent=2).encode("utf-16"),
+    "JSON array with NaN": lambda: json.dumps(
+        [row | {"x": 'NaN" ' * 20_000, "rating": float("nan")} for row in TABLE.to_dicts()]
+    ),
     "JSON array in an object": lambda: json.dumps({"count": 2, "data": TABLE.to_dicts()}),
     "JSON from jq": lambda: "\n".join(json.dumps(row, indent=2) for row in TABLE.to_dicts()),
-    "workbook": lambda: workbook(Log=[["Clicks"], [], TABLE.columns, *TABLE.rows()]),
+    "workbook": lambda: workbook(Notes=[["Hello"]], Log=[["Clicks"], [], TABLE.columns, *TABLE.rows()]),
 }
 
 

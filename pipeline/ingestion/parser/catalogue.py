@@ -31,7 +31,7 @@ def check_item_chunks(
             settings = settings.model_copy(update={"category_separator": find_separator(rows.fields)})
         if rows.records is None:  # In JSON a null is there on purpose.
             ids = rows.fields.select(id_text("item_id", rows.fields.schema["item_id"]).hash()).to_series()
-            repeated = ~ids.is_first_distinct() | ids.is_in(seen.filter(seen.is_in(ids.implode())).implode())
+            repeated = ~ids.is_first_distinct() | ids.is_in(seen.implode())
             rows = _without_blanks(rows, repeated) if repeated.any() else rows
             seen.append(ids.filter(~repeated))
         table = check_items(rows, settings, vector_length)
@@ -64,7 +64,7 @@ def check_items(rows: RawRows, settings: ReadingSettings, vector_length: int | N
         title = trimmed("title").str.replace_all(ODD_SPACES, " ").str.strip_chars(" ")
         values["title"] = title.str.slice(0, MAX_TITLE_CHARS).replace("", None)
     if "categories" in fields:
-        values["categories"] = read_categories(settings.category_separator)
+        values["categories"] = pl.lit(read_categories(fields, settings.category_separator))
         faults.append(pl.when(pl.col("categories").is_null()).then(pl.lit("categories has an object with no name")))
         longest = pl.col("categories").list.eval(pl.element().str.len_bytes()).list.max()
         faults.append(pl.when(longest > MAX_ID_BYTES).then(pl.lit(f"a category is longer than {MAX_ID_BYTES} bytes")))

@@ -18,11 +18,18 @@ _OBJECT = rf"\{{\s*(?:{QUOTED})\s*:"
 _ONE_NAME = r"^[^,]+(?:, [^,]+)*, (?:[^,]+ )?(?:&|&amp;|and) [^,]+$"  # Creams, Gels & Lotions
 
 
-def read_categories(separator: str | None) -> pl.Expr:
+def read_categories(fields: pl.DataFrame, separator: str | None) -> pl.Series:
     """The names in the column `categories`, or null where it holds objects that have no name."""
+    # Most values repeat, so each distinct one is read once.
+    texts = fields.select(_TEXT.fill_null(""))
+    read = texts.unique().with_columns(names=_names(separator))
+    return texts.join(read, "categories", "left", maintain_order="left")["names"]
+
+
+def _names(separator: str | None) -> pl.Expr:
     listed = pl.when(_TEXT.str.contains(_BRACKETED)).then(_TEXT).str.replace_all(_NAMED_OBJECT, "${1}")
     tokens = listed.str.replace(r"(?s)^c?\((.*)\)$", "${1}").str.extract_all(f"{QUOTED}|{_BARE}")
-    plain = pl.when(~_TEXT.is_in(MISSING)).then(_TEXT).fill_null("")
+    plain = pl.when(~_TEXT.is_in(MISSING)).then(_TEXT).otherwise(pl.lit(""))
     names = plain.str.split(CATEGORY_SEPARATOR)
     if separator:
         has_bars = plain.str.contains(CATEGORY_SEPARATOR, literal=True)
@@ -52,7 +59,7 @@ def find_separator(fields: pl.DataFrame) -> str | None:
     # The parts of a list are categories in their own right: they also stand alone, or in another place.
     parts = with_commas.str.split(",").list.eval(pl.element().str.strip_chars(BLANKS))
     first, later = parts.list.first(), parts.list.slice(1).explode()
-    alone = texts.filter(~texts.is_in(with_commas.implode())).to_frame().select(read_categories(None)).to_series()
+    alone = texts.filter(~texts.is_in(with_commas.implode())).to_frame().select(_names(None)).to_series()
     known = pl.concat([alone.explode(), first.filter(first.is_in(later.implode()))]).unique().implode()
     is_known = parts.list.eval(pl.element().is_in(known))
     is_list = is_known.list.any() | with_commas.str.contains(r",\S")

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import polars as pl
 
@@ -32,7 +32,12 @@ def check_events(rows: RawRows, settings: ReadingSettings) -> Parsed:
     fields = with_whole_times(rows.fields)
     times = read_times(fields["timestamp"], settings).alias("micros")
     values, reason = _rules(tuple(fields.schema.items()), settings.session_as_user, settings.row_filter)
-    ahead = pl.col("micros") > wall_clock() + settings.future_tolerance
+    latest = wall_clock() + settings.future_tolerance
+    ahead = pl.col("micros") > latest
+    # The reasons for a bad time are a large expression, which most batches are spared.
+    micros = times.to_numpy()
+    if not ((micros >= EARLIEST) & (micros <= latest)).all():
+        reason = pl.coalesce(reason, time_problem())
     # One query with cached expressions: for a batch of one, building and planning are most of the cost.
     query = fields.hstack([times]).lazy().with_columns(*values, ahead=ahead).select(*_EVENT_COLUMNS, reason)
     events = query.collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())
@@ -47,7 +52,7 @@ def check_events(rows: RawRows, settings: ReadingSettings) -> Parsed:
 def _rules(
     columns: tuple[tuple[str, pl.DataType], ...], session_as_user: bool, row_filter: str | None
 ) -> tuple[list[pl.Expr], pl.Expr]:
-    """Expressions for the clean values, and for what is wrong with them, for just the fields present."""
+    """Expressions for the clean values, and for what is wrong with all but the time, for just the fields present."""
     dtypes = dict(columns)
     values = {name: pl.lit(None, EVENT_SCHEMA[name]) for name in ("user_id", "rating", "domain", "session_id")}
     values |= {name: id_text(name, dtypes[name]) for name in ("user_id", "item_id", "session_id") if name in dtypes}
@@ -75,10 +80,11 @@ def _rules(
         text = unless_missing(trimmed("rating"))
         values |= {"rating": read_number(text), "rated": text.is_not_null()}
         faults.append(pl.when(pl.col("rated"), pl.col("rating").is_null()).then(pl.lit("rating is not a number")))
-    reason = pl.coalesce(*faults, time_problem()).alias("reason")
+    reason = pl.coalesce(faults).alias("reason")
     return [value.alias(name) for name, value in values.items()], reason
 
 
+@cache
 def time_problem() -> pl.Expr:
     """Why the column `timestamp`, read as `micros` and perhaps found to be `ahead`, is no real time."""
     # Only the bad times are turned into text, which spares the clean ones.

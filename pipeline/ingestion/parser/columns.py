@@ -127,6 +127,10 @@ def plain_name(name: str) -> str:
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.strip().lower())
 
 
+def known_names(kind: Kind) -> set[str]:
+    return {name for field in kind.fields for name in f"{field.usual} {field.vague} {field.rare}".split()}
+
+
 def given_columns(kind: Kind, settings: ReadingSettings) -> dict[str, str]:
     """The `columns` setting if it is about this kind: an event layout says nothing about an items file."""
     return settings.columns if settings.columns.keys() <= set(COLUMN_KEYS[kind.name]) else {}

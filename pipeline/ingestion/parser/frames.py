@@ -20,11 +20,8 @@ from freshrec.pipeline.ingestion.parser.columns import (
     find_columns,
     require_columns,
 )
+from freshrec.pipeline.ingestion.parser.item_lists import spread_items
 from freshrec.pipeline.ingestion.parser.rows import (
-    MAX_ITEMS,
-    PROBLEM,
-    TOO_MANY_ITEMS,
-    UNEVEN_LISTS,
     OtherValues,
     RawRows,
 )
@@ -91,25 +88,6 @@ def _leaves(column: pl.Series) -> list[pl.Series]:
     return column.to_frame("v").select(**dict(paths(column.dtype, column.name, pl.col("v")))).get_columns()
 
 
-def _spread(fields: pl.DataFrame) -> pl.DataFrame:
-    """A row for each of an event's items. Another field that is a list gives each item its own value."""
-    fields = fields.with_columns(pl.col(pl.Array).arr.to_list(), pl.lit(None, pl.String).alias(PROBLEM))
-    while isinstance(fields.schema["item_id"], pl.List):
-        lists = [name for name, dtype in fields.schema.items() if isinstance(dtype, pl.List)]
-        sizes = {name: pl.col(name).list.len().fill_null(0) for name in lists}
-        problem = (
-            pl.when(sizes["item_id"] > MAX_ITEMS)
-            .then(pl.lit(TOO_MANY_ITEMS))
-            .when(pl.any_horizontal(size != sizes["item_id"] for size in sizes.values()))
-            .then(pl.lit(UNEVEN_LISTS))
-        )
-        fields = fields.with_columns(pl.coalesce(PROBLEM, problem))
-        # An empty list becomes null, so that its row stays and is counted as a reject.
-        sound = pl.col(PROBLEM).is_null() & (sizes["item_id"] > 0)
-        fields = fields.with_columns(pl.when(sound).then(name) for name in lists).explode(lists)
-    return fields
-
-
 def frame_rows(frame: pl.DataFrame, kind: Kind, settings: ReadingSettings, source: str, first_row: int = 1) -> RawRows:
     frame = flatten(frame)
     try:
@@ -131,7 +109,7 @@ def frame_rows(frame: pl.DataFrame, kind: Kind, settings: ReadingSettings, sourc
         filled = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
     kept, fields = filled.arg_true(), fields.filter(filled)
     if kind is EVENTS and isinstance(fields.schema["item_id"], pl.List | pl.Array):
-        fields = _spread(fields.with_columns(row=kept))
+        fields = spread_items(fields.with_columns(row=kept))
         kept = fields.drop_in_place("row")
     fields = fields.with_columns(_plain(fields[name].alias(header), name, source) for name, header in headers.items())
 

@@ -22,7 +22,9 @@ from freshrec.pipeline.ingestion.parser.columns import (
     filter_columns,
     find_columns,
     given_columns,
+    known_names,
     missing_fields,
+    plain_name,
 )
 from freshrec.pipeline.ingestion.parser.nested import find_paths, follow, spread
 from freshrec.pipeline.ingestion.parser.other_keys import other_keys
@@ -146,7 +148,7 @@ def _find_layouts(
     """One layout for each record, or a single one that all share."""
     for path in (*given_columns(kind, settings).values(), *filter_columns(kind, settings).values()):
         if "." in path:
-            _lift(records, path)
+            _lift(records, path, kind)
     options = (tuple(settings.columns.items()), settings.row_filter)
     found = {keys: _layout(keys, kind, *options) for keys in set(map(tuple, records))}
     outcomes = set(found.values())
@@ -245,17 +247,20 @@ def _other_values(
     return other_keys(sound, pl.DataFrame({"row": rows, "header": headers}))
 
 
-def _lift(records: list[Record], path: str) -> None:
-    """Copy a nested value to the top under its dotted path, with the plain values beside it."""
+def _lift(records: list[Record], path: str, kind: Kind) -> None:
+    """Copy a nested value to the top under its dotted path, with those beside it that have a field's name."""
     *steps, key = path.split(".")
     found: list[Any] = records
     for step in steps:
         found = [value.get(step) if type(value) is dict else None for value in found]
-    prefix = path.removesuffix(key)
-    for record, members in zip(records, found, strict=True):
-        for name, value in members.items() if type(members) is dict else ():
-            if name == key or type(value) not in (dict, list):
-                record.setdefault(prefix + name, value)
+    objects = [value if type(value) is dict else {} for value in found]
+    known = known_names(kind) if kind is EVENTS else set()
+    names = sorted(name for name in set().union(*objects) if name == key or plain_name(name) in known)
+    for name in names:
+        dotted = path.removesuffix(key) + name
+        for record, members in zip(records, objects, strict=True):
+            if name in members:
+                record.setdefault(dotted, members[name])
 
 
 def _column(field: str, values: list[Any], problems: dict[int, str]) -> pl.Series:

@@ -118,10 +118,14 @@ def element_text(token: pl.Expr) -> pl.Expr:
     )
 
 
-def _arrays(texts: pl.Series) -> pl.Series:
+def array_elements(text: pl.Expr) -> pl.Expr:
+    """The elements of a flat array as JSON or Python writes it, or null if the text is none."""
     tidy = element_text(pl.element()).str.replace_all(_UNSTORABLE, " ").str.strip_chars(BLANKS).replace("", None)
-    elements = pl.when(_TEXT.str.contains(_ARRAY)).then(_TEXT).str.extract_all(_ELEMENT).list.eval(tidy)
-    joined = elements.list.drop_nulls().list.join(ELEMENT_SEPARATOR)
+    return pl.when(text.str.contains(_ARRAY)).then(text).str.extract_all(_ELEMENT).list.eval(tidy)
+
+
+def _arrays(texts: pl.Series) -> pl.Series:
+    joined = array_elements(_TEXT).list.drop_nulls().list.join(ELEMENT_SEPARATOR)
     return texts.to_frame().select(_cell(Form.ARRAY, text=joined)).to_series()
 
 

@@ -82,7 +82,7 @@ def test_an_input_that_looks_broken_needs_force(rec, source, message, forced):
 def test_an_input_with_no_item_and_force_alone_are_refused(rec, tmp_path):
     (tmp_path / "empty.csv").write_text("item_id,title\n")
     for source in (tmp_path / "empty.csv", [], [{"title": "No id"}]):
-        with pytest.raises(FreshrecError, match="no item that can be stored"):
+        with pytest.raises(FreshrecError, match=r"no item that can be stored|empty but for its header"):
             rec.items(source, replace=True, force=True)
     with pytest.raises(FreshrecError, match="only applies to --replace"):
         rec.items([{"item_id": "a"}], force=True)
