@@ -8,6 +8,7 @@ import pytest
 from kafka import TopicPartition
 
 from freshrec.consumers.feeds import EVENTS
+from freshrec.consumers.wire import Decoder
 from freshrec.pipeline.ingestion.parser import parse_frame, parse_records
 from freshrec.pipeline.ingestion.parser.rows import MAX_ITEMS
 from freshrec.pipeline.settings.reading import ReadingSettings
@@ -94,5 +95,5 @@ def test_each_kafka_partition_gets_the_times_of_its_own_events():
         return [SimpleNamespace(topic="t", partition=0, offset=0, value=value)]
 
     polled = {TopicPartition("t", 0): records(["a", None, "b"], T), TopicPartition("t", 1): records("c", T + 1)}
-    times = EVENTS.prepare(polled, ReadingSettings()).times
+    times = EVENTS.prepare(polled, Decoder(None), ReadingSettings()).times
     assert [list(own // 10**6) for own in times.values()] == [[T, T], [T + 1]]
