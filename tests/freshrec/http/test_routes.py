@@ -194,3 +194,8 @@ def test_a_change_of_model_is_picked_up_and_every_route_fits_it(tmp_path, model)
         offered = "interest vectors" in MODELS[model].offers
         assert client.get("/interests/u1").status_code == (200 if offered else 422)
         assert rec.export(tmp_path / "items.csv", "items") > 90
+
+
+def test_a_posted_event_may_have_a_list_of_items_and_a_bare_nan(client):
+    body = '[{"user": "lister", "items": [{"sku": "a"}, {"sku": "b"}], "time": 1700000000, "rating": NaN}]'
+    assert client.post("/events", content=body).json()["accepted"] == 2
