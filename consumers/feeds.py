@@ -44,17 +44,11 @@ def _origin(record: Any) -> str:
 def _prepare_events(records: Records, decoder: Decoder, settings: ReadingSettings) -> Prepared:
     """All partitions in one pass, since a pass has a fixed cost."""
     flat = list(chain.from_iterable(records.values()))
-    rejected = []
-
-    def origin(index: int) -> str:
-        rejected.append(index)
-        return _origin(flat[index])
-
     values, problems = decoder.to_json(list(map(attrgetter("value"), flat)))
-    parsed = parse_records(values, origin, settings)
+    parsed = parse_records(values, lambda index: _origin(flat[index]), settings)
     reasons = {_origin(flat[index]): problem for index, problem in problems.items()}
     parsed = replace(parsed, rejects=with_reasons(parsed.rejects, reasons))
-    owner = np.delete(np.repeat(np.arange(len(records)), list(map(len, records.values()))), rejected)
+    owner = np.repeat(np.arange(len(records)), list(map(len, records.values())))[parsed.places]
     times = parsed.events["timestamp"].to_numpy()
     return Prepared(
         lambda store, progress: ingest(store, parsed, progress),
