@@ -10,9 +10,10 @@ from collections.abc import Iterable, Sequence
 from sqlalchemy import Connection
 lazy import polars as pl
 
+from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.settings.learning import LearningSettings
 from freshrec.pipeline.settings.units import wall_clock
-from freshrec.pipeline.store.database import Store, StoreUnavailableError
+from freshrec.pipeline.store.database import Store
 from freshrec.pipeline.store.ledger import read_ledger
 lazy from freshrec.pipeline.experiments.arms import Experiment
 lazy from freshrec.pipeline.experiments.goals import in_force
@@ -89,7 +90,7 @@ class ListLog:
         return request_id
 
     def flush(self) -> None:
-        """Store the lists that wait. If the store is away this raises, and they go on waiting."""
+        """Store the lists that wait. If the store is away or refuses, this raises, and they go on waiting."""
         with self._flushing:
             with self._adding:
                 rows, size, lost = self._waiting[:], self._bytes, self.lost
@@ -103,7 +104,7 @@ class ListLog:
                     if lost > self._lost_stored:
                         save_lost(conn, self._process, lost)
                 self._lost_stored = lost
-            except StoreUnavailableError:
+            except FreshrecError:
                 raise
             except Exception:  # Trying these again would keep all later lists out too.
                 failed = len(rows)
@@ -119,7 +120,7 @@ class ListLog:
         self._closed.set()
         self._thread.join(_CLOSE_SECONDS)  # No longer, because the database may hang.
         if self._waiting:
-            log.warning("%d lists were not logged, because the store did not answer", self.waiting)
+            log.warning("%d lists were not logged, because the store did not take them", self.waiting)
         self._thread, self._closed = None, threading.Event()
 
     def _run(self) -> None:
@@ -129,7 +130,7 @@ class ListLog:
             try:
                 self.flush()
                 away = False
-            except StoreUnavailableError as error:
+            except FreshrecError as error:
                 if not away:
                     log.warning("%s Lists wait in memory to be logged.", error)
                 away = True

@@ -10,7 +10,9 @@ from typer.testing import CliRunner
 
 from freshrec.cli import app
 from freshrec.pipeline.serving.request import Options
-from tests.shops import serving, shop_store
+from freshrec.pipeline.settings.units import DAY, wall_clock
+from tests.figures import listed, log_lists
+from tests.shops import ids, serving, shop_store
 
 OPTIONS = {
     "kind": ("trending", "--kind trending"),
@@ -30,6 +32,7 @@ OPTIONS = {
     "max_per": ({"brand": 1}, "--max-per brand=1"),
     "offset": (5, "--offset 5"),
     "fields": (["price", "categories"], "--fields price --fields categories"),
+    "fatigue": (False, "--no-fatigue"),
     "explain": (True, "--explain"),
 }
 
@@ -40,6 +43,8 @@ def rec(tmp_path_factory):
         opened.items(
             [{"item_id": "unsold"}, *({"item_id": f"i{n}", "price": n, "brand": f"b{n % 7}"} for n in range(1, 101))]
         )
+        ignored = ids(opened.recommend("u1", 2))
+        log_lists(opened, [listed(opened, "u1", wall_clock() - days * DAY, ignored) for days in (1, 2, 3)])
         yield opened
 
 
@@ -74,7 +79,7 @@ def test_an_option_changes_the_list_alike_at_every_door(rec, client, tmp_path, n
     if name in ("kind", "items"):  # `similar` gives these itself.
         return
     alike = msgspec.to_builtins(rec.similar("i60", **options))
-    assert (alike == msgspec.to_builtins(rec.similar("i60"))) == (name == "exclude_seen")
+    assert (alike == msgspec.to_builtins(rec.similar("i60"))) == (name in ("exclude_seen", "fatigue"))
     assert command("similar", "i60")["items"] == client.get("/similar/i60", params=query).json()["items"] == alike
 
 
