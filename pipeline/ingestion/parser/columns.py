@@ -177,6 +177,10 @@ def _by_name(field: Field, names: Sequence[str], free: dict[int, str], nested: l
     likely: list[int] = next(filter(None, searches), [])
     if sorted(free[index] for index in likely) == ["date", "time"]:
         return max(likely, key=free.__getitem__)  # The time. `_completing` adds the date.
+    if field.name == "value" and any(ELEMENT in names[index] for index in free):
+        likely = [index for index in likely if ELEMENT in names[index]]  # An order's total is not each item's value.
+    if len(likely) > 1 and field.name in ("request_id", "value"):
+        return None  # They were not asked for, so they cost no event.
     if len(likely) > 1:
         both = " or ".join(repr(names[index]) for index in likely)
         raise ColumnError(f"{field.name} could be {both}; choose with --columns {field.key}=…")

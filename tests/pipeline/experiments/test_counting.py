@@ -182,7 +182,11 @@ def test_request_id_and_value_come_by_every_way_in_and_another_use_of_those_name
     for n, other in enumerate(["red", {"a": 1}, [1], True, "x\0" * 999, 1e308]):
         odd = [event("cy", "i1", START + n * MINUTE, request_id=other, value=other)]
         assert rec.ingest(odd).accepted == rec.ingest(pl.DataFrame(odd).with_columns(item_id=2)).accepted == 1
-    assert totals(rec) == (5, 0, 5, 5, 10)
+    order = {"user_id": "di", "timestamp": START, "event_type": "purchase", "request_id": served[0]["request_id"]}
+    lines = [{"item_id": "i1", "value": 30}, {"item_id": "i2", "value": 70}]
+    assert rec.ingest([order | {"value": 100, "items": lines}]).accepted == 2
+    assert rec.ingest([order | {"value": 100, "items": [{"item_id": "i3"}, {"item_id": "i4"}]}]).accepted == 2
+    assert totals(rec) == (5, 0, 5, 5, 110)
 
 
 def test_the_scheduler_keeps_the_figures_current_with_no_reader(embedded, monkeypatch):
