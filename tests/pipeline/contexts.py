@@ -24,7 +24,6 @@ class Queried:
                 shop().items.with_columns(item_id="unsold-" + pl.col("item_id"), available_from=SHOP.start).head(30)
             )
             rec.ingest([event for n in (1, 5) for event in clicks(f"rater-{n}", [f"i{n}"], END - 10**8, rating=n)])
-            rec.ingest(clicks("u1", ["i1"], END - 10**8, event_type="purchase"))
             rec.refresh(flush=True)
             self.loaded = load_live(rec)
             newer = [

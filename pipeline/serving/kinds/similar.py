@@ -19,7 +19,7 @@ from freshrec.pipeline.signals.content import Content
 from freshrec.pipeline.signals.counts import Signals
 from freshrec.pipeline.signals.covisits import Covisits
 
-_CONTENT_WEIGHT, _KIN_WEIGHT, _TASTE = 0.7, 0.8, 0.05
+_CONTENT_WEIGHT, _KIN_WEIGHT, _TASTE = 0.7, 1.5, 0.05
 _TREND = 0.02
 """The weight of log trend within the category. Elsewhere trend only breaks ties."""
 _MOST_SEEDS, _MOST_KIN = 20, 2000

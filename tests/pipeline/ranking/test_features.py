@@ -14,7 +14,7 @@ each_group = pytest.mark.parametrize("key", FEATURE_GROUPS)
 
 
 def inputs_of(queried, *arguments, **options):
-    context = queried.context(*arguments, **options)
+    context = queried.context(*arguments, search=queried.search(False), **options)
     return FeatureInputs(context, find_candidates(SOURCES, context, queried.search(False)))
 
 

@@ -63,7 +63,7 @@ def test_with_no_goal_only_a_purchase_hides_an_item_unless_the_caller_asks(sqlit
 def test_a_backtest_scores_goal_events_and_carts_beside_simple_rules():
     result = freshrec.backtest(log := funnel(), last=1, **TINY | {"queries": 300}, goal="purchase")
     (window,), recall = result.windows, {one.name: one.quality["next_event"].recall for one in result.contenders}
-    bought = log.filter(pl.col("timestamp") >= window.start, event_type="purchase")
+    bought = log.filter(pl.col("timestamp").is_between(window.start, window.end, "left"), event_type="purchase")
     assert 0.9 * len(bought) <= window.queries["next_event"] <= len(bought)
     assert min(recall["newest own"], recall["carted first"], recall[result.contenders[0].name]) > 0.95
     assert recall["trending"] < 0.5
