@@ -68,6 +68,6 @@ def as_ids(values: Iterable[object]) -> Iterator[str]:
     return (VISITOR if value is None else as_id(value) for value in _several(values))
 
 
-def _several(values: Iterable[object]) -> Iterable[object]:
+def _several(values: object) -> Iterable[object]:
     """A string is one value, not one for each of its letters."""
-    return [values] if isinstance(values, str) else values
+    return [values] if isinstance(values, str) or not isinstance(values, Iterable) else values

@@ -105,8 +105,11 @@ class Shelves:
         if shelf.where and own.where:
             check_condition(own.where)  # It must stand alone, or it could reach out of its brackets.
             changes["where"] = f"({shelf.where}\n) AND ({own.where}\n)"
-        for option in ("exclude", "params", "boost", "pin", "max_per"):
+        for option in ("exclude", "params", "boost", "max_per"):
             changes[option] = (*getattr(shelf, option), *getattr(own, option))
+        # Where the two clash, the shelf gives way.
+        changes["pin"] = [pin for pin in shelf.pin if pin[1] not in dict(own.pin).values()] + list(own.pin)
+        changes.setdefault("untouched", min(shelf.untouched, own.k))
         return as_request(shelf.model_dump(exclude_unset=True) | changes)
 
 

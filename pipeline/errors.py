@@ -41,3 +41,7 @@ class NoInterestsError(FreshrecError):
 
 class BusyError(FreshrecError):
     """Another process is refreshing this store."""
+
+
+class NoGoalEventError(NotEnoughDataError):
+    """Waiting may cure it, but the goal is more likely mistyped."""

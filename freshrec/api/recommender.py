@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import batched
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ lazy import polars as pl
 lazy from sqlalchemy import Connection
 
 from freshrec.arguments import as_id, as_ids, as_moment, as_request, as_window
-from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.errors import FreshrecError, NotEnoughDataError
 from freshrec.pipeline.experiments.log import ListLog
 from freshrec.pipeline.progress import track
 from freshrec.pipeline.serving.request import MAX_AUDIENCE, Request
@@ -156,6 +157,8 @@ class Freshrec:
         request = self._shelves.request(name, options | {"k": k}, place.arm)
         try:
             return place.logged(self._log, None if place.external else next(self._answers([user], request)))
+        except NotEnoughDataError:
+            raise
         except FreshrecError:
             self._shelves.check(self._view.catalogue, name)  # If the shelf is at fault, this says where.
             raise
@@ -187,7 +190,7 @@ class Freshrec:
 
     def audience(self, item: object, k: int = 1000, *, exclude_seen: bool | None = None) -> list[User]:
         """The users most likely to want an item, of those whose lists it may be in."""
-        if not 1 <= k <= MAX_AUDIENCE:
+        if not (isinstance(k, Integral) and 1 <= k <= MAX_AUDIENCE):
             raise FreshrecError(f"k must be from 1 to {MAX_AUDIENCE}, not {k!r}.")
         with self._viewing() as (conn, view):
             users = view.users(conn)

@@ -142,9 +142,12 @@ class Timelines:
     def basket_start(self) -> Array:
         """The position of the first event of each one's basket: its session or, where that has no id, its visit."""
         session, opens = self.events.values["session"], np.ones(len(self.time), bool)
-        same = np.where(session[1:] > 0, session[1:] == session[:-1], np.diff(self.time) <= _BASKET_GAP)
-        opens[1:] = ~same | (self.owner[1:] != self.owner[:-1])
-        starts: Array = np.maximum.accumulate(np.where(opens, np.arange(len(opens)), 0))
+        opens[1:] = (np.diff(self.time) > _BASKET_GAP) | (self.owner[1:] != self.owner[:-1]) | (session[:-1] > 0)
+        starts: Array = np.maximum.accumulate(np.where(opens | (session > 0), np.arange(len(opens)), 0))
+        named = np.flatnonzero(session)  # A user's sessions may overlap in time.
+        keys = self.owner[named].astype(np.int64) << 32 | session[named]
+        _, first, own = np.unique(keys, return_index=True, return_inverse=True)
+        starts[named] = named[first][own]
         return starts
 
     def with_items(self, items: Array, domains: Array, clock: int, step: int) -> Self:
@@ -224,8 +227,10 @@ class Timelines:
         if self.events.lengths.max(initial=0) <= KEPT_EVENTS:
             return self
         keep = rank_in_run(self.owner[::-1])[::-1] < KEPT_EVENTS
+        # Of each item, the last event of each type stays, so that a later view cannot push out a purchase.
         order, again = self._by_item
-        keep[order[np.append(~again, True)]] = True
+        kinds = np.cumsum(np.append(True, ~again)) << 32 | self.events.values["type"][order]
+        keep[order[::-1][np.unique(kinds[::-1], return_index=True)[1]]] = True
         keep |= self.weight == 0
         events = self.events.where(keep)
         return replace(self, events=events.where(rank_in_run(events.owners[::-1])[::-1] < KEPT_ITEMS))

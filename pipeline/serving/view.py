@@ -159,7 +159,9 @@ class View:
     def wanting(self, item: str, exclude_seen: bool | None, timelines: Timelines) -> Array:
         request = Request(exclude_seen=self._settings.exclude_seen if exclude_seen is None else exclude_seen)
         search = self._served.filters.narrow(self.ranker.default_search(), request, self.moment)
-        return wanting(item, timelines, self.ranker, search)
+        excluded = {user for user, start, end in self._served.exclusions if start is None and end is None}
+        kept = np.array([user not in excluded for user in timelines.users], bool)
+        return np.where(kept, wanting(item, timelines, self.ranker, search), np.nan)
 
     def unmatched(self, options: Options) -> dict[str, list[str]]:
         return self._served.filters.unmatched(options) or {}

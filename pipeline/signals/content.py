@@ -68,6 +68,10 @@ class Content:
         """By row, the start of the item's availability: negative if it has no date, and 0 if it is never on offer."""
         return self._offered.data[: len(self.items), 0]
 
+    def listed_since(self) -> Array:
+        """By row, when an item with no first date was taken in."""
+        return self._listed.data[: len(self.items)]
+
     def rarest_categories(self, items: Array) -> Array:
         """The term of each item's rarest category, of those that it shares with some items but not all; 0 for none."""
         tags, prefix = self._fields["tags"].data.take(items, 0), terms.category_tag("")

@@ -11,9 +11,15 @@ from freshrec.pipeline.data.timelines import Timelines, text_codes
 from freshrec.pipeline.settings.units import HOUR
 from freshrec.pipeline.signals.repeats import Repeats
 
+_PHRASES = (
+    *(f"{thing} {done}" for thing in ("order", "purchase", "checkout") for done in ("completed", "complete")),
+    *("order placed", "placed order", "place order", "completed order", "ordered product", "product purchased"),
+    *("ecommerce purchase", "in app purchase", "purchase event", "transaction item"),
+)
 PURCHASES = (
     *("purchase", "purchased", "buy", "bought", "order", "ordered", "transaction", "paid", "sale"),
-    *(f"{thing}{gap}completed" for thing in ("order", "purchase", "checkout") for gap in (" ", "_", "-", "")),
+    *("purchases", "orders", "transactions", "sales"),
+    *(gap.join(words.split()) for words in _PHRASES for gap in (" ", "_", "-", ".", "")),
 )
 """The types that are taken for purchases where no goal is set."""
 _PURCHASE_CODES = text_codes(PURCHASES)

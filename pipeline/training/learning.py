@@ -1,5 +1,6 @@
 """Making a candidate in memory: from the live version and a window, or from nothing and all of history."""
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,8 +10,8 @@ import numpy as np
 
 from freshrec.pipeline.data.arrays import Array
 from freshrec.pipeline.data.clock import steady_end
-from freshrec.pipeline.data.timelines import Timelines
-from freshrec.pipeline.errors import NotEnoughDataError
+from freshrec.pipeline.data.timelines import Timelines, text_codes
+from freshrec.pipeline.errors import NoGoalEventError
 from freshrec.pipeline.evaluation.carts import Carts, rank_carts
 from freshrec.pipeline.evaluation.record import TrackRecord
 from freshrec.pipeline.evaluation.scoring import Window, WindowScores, score_window
@@ -26,6 +27,8 @@ from freshrec.pipeline.versions.weights import Weights
 _VALIDATION_PERIODS = 4
 _VALIDATION_EVENTS = 8000
 _MANY_CARTS = 600
+
+log = logging.getLogger(__name__)
 
 
 class Learner:
@@ -64,10 +67,13 @@ class Learner:
         times, signals = self.timelines.time[fresh], self._ranker.signals
         liked = fresh[self.timelines.liked[fresh]]
         if not len(scored := self.timelines.of_types(liked, signals.goal)):
-            raise NotEnoughDataError(
+            raise NoGoalEventError(
                 f"No event has a type of the goal, {', '.join(self._settings.goal)}. "
                 "Check its spelling and that the log's type column is read, or set goal=default."
             )
+        for name in self._settings.goal:
+            if not len(self.timelines.of_types(scored, text_codes([name]))):
+                log.warning("No event of interest has the goal's type %r. Check its spelling.", name)
         cuts = [*_validation_starts(np.sort(self.timelines.time[scored]), end, length), end]
         signals.observe(self.timelines, fresh)
         with self._timed("scoring"):

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from apscheduler.schedulers.background import BackgroundScheduler
 
-from freshrec.pipeline.errors import BusyError, ConflictError, FreshrecError, NotEnoughDataError
+from freshrec.pipeline.errors import BusyError, ConflictError, FreshrecError, NoGoalEventError, NotEnoughDataError
 from freshrec.pipeline.ingestion.windows import close_windows, flush_windows
 from freshrec.pipeline.settings.stream import WindowSettings
 from freshrec.pipeline.settings.units import SECOND
@@ -76,6 +76,7 @@ def schedule(refresher: Refresher, stop: threading.Event) -> None:
             said, failure = "", None
         except FreshrecError as error:
             usual = isinstance(error, NotEnoughDataError | BusyError | ConflictError)
+            usual &= not isinstance(error, NoGoalEventError)
             failure = None if usual else describe_error(error)
             # The same cause comes up at every tick until it is gone; once is enough for the log.
             if said != (said := str(error)):

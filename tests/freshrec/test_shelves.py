@@ -76,6 +76,11 @@ def test_a_callers_rules_add_to_the_shelfs_and_cannot_undo_its_condition(rec, cl
     assert (missing.status_code, "home, cart" in missing.text) == (404, True)
 
 
+def test_a_shelf_gives_way_where_a_callers_options_clash_with_it(rec):
+    with Freshrec(rec.settings, shelves={"sale": {"untouched": 3, "pin": {"i1": 1, "i3": 2}, "exclude": 7}}) as other:
+        assert ids(other.shelf("sale", None, 2, pin={"i2": 1})) == ["i2", "i3"]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from freshrec.pipeline.data.arrays import Array, top
-from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries
+from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries, Timelines
 from freshrec.pipeline.ranking.lists import Lists
 from freshrec.pipeline.ranking.ranker import Ranker
 from freshrec.pipeline.retrieval.eligibility import had
@@ -25,7 +25,10 @@ class Again(ListKind):
     lists_untouched = False
 
     def prepare(self, request: Request) -> Request:
-        return request.model_copy(update={"exclude_seen": False})
+        return request.model_copy(update={"exclude_seen": False, "exclude": (*request.exclude, *request.items)})
+
+    def timelines(self, timelines: Timelines, request: Request, signals: Signals) -> Timelines:
+        return timelines
 
     def admits(self, query: Queries, signals: Signals, rows: Array) -> Array:
         history = query.recent(KEPT_ITEMS)

@@ -1,7 +1,7 @@
 """New arrivals: the newest group of items first, and within a group in the user's order.
 
-An item arrives at its `available_from`, or else with its first event. One that has neither has only just arrived. The
-first group is of the last day before the newest arrival, and each further one reaches twice as far back.
+An item arrives at its `available_from`, or else with its first event. One that has neither arrives when it is taken
+in. The first group is of the last day before the newest arrival, and each further one reaches twice as far back.
 """
 
 from dataclasses import replace
@@ -29,6 +29,7 @@ class New(ListKind):
         # The groups are of all items, so that they are the same under any filter and on any page.
         known, dated = signals.trend.known(), signals.content.offered_from()
         first = signals.trend.clock - signals.trend.ages(np.arange(len(known)))[:, 0]
+        first = np.where(known, first, signals.content.listed_since())
         arrival = np.minimum(np.where(dated > 0, dated, first), signals.trend.clock)
         newest = arrival[known | (dated != 0)].max(initial=0)
         lift = (-_GROUP_GAP * np.floor(np.log2(1 + (newest - arrival).clip(0) / DAY))).astype(np.float32)

@@ -1,5 +1,7 @@
 """A shop where people look before they buy: what counts as seen, and what the lists are ranked for."""
 
+import threading
+
 import numpy as np
 import polars as pl
 import pytest
@@ -8,8 +10,11 @@ from typer.testing import CliRunner
 import freshrec
 from freshrec import Freshrec
 from freshrec.cli import app
+from freshrec.pipeline.data.timelines import KEPT_EVENTS
 from freshrec.pipeline.settings.units import DAY, HOUR, MINUTE
-from tests.shops import END, TINY, ids
+from freshrec.services import schedule
+from tests.shops import END, TINY, clicks, ids, shop_store, week
+from tests.streams import wait_until
 
 
 def funnel():
@@ -58,6 +63,29 @@ def test_with_no_goal_only_a_purchase_hides_an_item_unless_the_caller_asks(sqlit
     with Freshrec(sqlite_url) as rec:
         assert {"i1", "i2", "i3"} & set(after_a_visit(rec)) == {"i2", "i3"}
         assert not {"i1", "i2", "i3"} & set(after_a_visit(rec, exclude_seen=True))
+
+
+def test_a_purchase_stays_one_behind_a_view_of_it_and_a_long_history(tmp_path):
+    with shop_store(tmp_path) as rec:
+        rec.ingest(clicks("ada", ["i5"], END - 3 * DAY, event_type="purchase"))
+        rec.ingest(clicks("ada", ["i5", *["i7"] * KEPT_EVENTS], END - DAY, event_type="view"))
+        rec.refresh(flush=True)
+        assert ids(rec.recommend("ada", kind="again")) == ["i5"]
+
+
+def test_a_mistyped_goal_is_named_and_shows_as_the_schedulers_failure(tmp_path, caplog):
+    with shop_store(tmp_path, goal="purchse", interval="1s") as rec:
+        rec.ingest(week(0), week(1))
+        thread = threading.Thread(target=schedule, args=(rec.settings, stop := threading.Event()))
+        thread.start()
+        try:
+            wait_until(lambda: "purchse" in rec.status().health.summary)
+        finally:
+            stop.set()
+            thread.join()
+    with Freshrec(rec.settings, goal="purchase,crat") as rec:
+        rec.retrain()
+    assert "goal's type 'crat'" in caplog.text
 
 
 def test_a_backtest_scores_goal_events_and_carts_beside_simple_rules():

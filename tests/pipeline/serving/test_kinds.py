@@ -6,7 +6,7 @@ import pytest
 from freshrec import Freshrec, FreshrecError, NotFoundError
 from freshrec.pipeline.serving.kinds import KINDS
 from freshrec.pipeline.settings.units import DAY, HOUR
-from tests.shops import END, TINY, clicks, ids
+from tests.shops import END, TINY, clicks, ids, shop_store, week
 
 START = END - 56 * DAY
 MEALS = [("pasta", "sauce"), ("chips", "dip"), ("tea", "biscuits"), ("rice", "curry"), ("bread", "jam")]
@@ -41,7 +41,8 @@ def test_a_user_gets_the_same_alone_and_in_a_batch_with_a_reason_for_each_item(r
     together = list(rec.recommend_many(users, 8, **options))
     assert [answer.user_id for answer in together] == users
     for user, answer in zip(users, together, strict=True):
-        assert ids(rec.recommend(user, 8, **options)) == ids(answer) != []
+        assert ids(rec.recommend(user, 8, **options)) == ids(answer)
+        assert bool(answer.items) == (kind != "again" or user in ("s1", "s2"))
         assert all(item.reason for item in answer.items)
         assert (scores := [item.score for item in answer.items]) == sorted(scores, reverse=True)
 
@@ -71,7 +72,8 @@ def test_again_lists_only_what_was_had_and_most_often_had_first(rec):
         listed = ids(rec.recommend(user, 50, kind="again"))
         assert set(listed) == {event["item_id"] for event in rec.history(user)}
         assert listed[0] == "milk"
-    assert rec.recommend("stranger", kind="again").items == []
+        assert "milk" not in ids(rec.recommend(user, 50, kind="again", items=["milk"]))
+    assert rec.recommend("stranger", kind="again", items=["milk"]).items == []
 
 
 def test_new_lists_the_newest_arrivals_first_and_none_before_its_date(rec):
@@ -102,3 +104,16 @@ def test_an_audience_is_of_those_whose_taste_the_item_fits(rec):
     assert {one.user_id for one in rec.audience("jam-c", exclude_seen=True)} == {f"s{n}" for n in range(90)} - buyers
     with pytest.raises(NotFoundError, match="is in no list"):
         rec.audience("typo")
+    rec.exclude(found[0].user_id)
+    assert found[0].user_id not in {one.user_id for one in rec.audience("jam-c")}
+
+
+def test_an_undated_item_that_never_sells_does_not_stay_new(tmp_path):
+    with shop_store(tmp_path) as rec:
+        rec.items([{"item_id": "undated", "categories": ["Camping"]}])
+        assert "undated" in ids(rec.recommend(None, 3, kind="new"))
+        for number in (0, 1):
+            rec.ingest(week(number))
+            rec.refresh(flush=True)
+        rec.items([{"item_id": "dated", "categories": ["Camping"], "available_from": END + 11 * DAY}])
+        assert ids(rec.recommend(None, 2, kind="new", among=["dated", "undated"])) == ["dated", "undated"]

@@ -96,7 +96,7 @@ def test_no_item_breaks_a_rule_lists_are_full_and_pages_join_up(store, small, ki
                 ]
             )
             if kind == "again":
-                eligible = allowed & {*given, *(bought if known else ())}
+                eligible = (allowed & bought) - set(given) if known else set()
             else:
                 eligible = allowed - {*given, *(seen if known else ())}
             pages = [[item.item_id for item in ask(k, offset=k * page, **options)] for page in range(4)]
