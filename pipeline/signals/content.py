@@ -69,7 +69,7 @@ class Content:
         return self._offered.data[: len(self.items), 0]
 
     def listed_since(self) -> Array:
-        """By row, when an item with no first date was taken in."""
+        """By row, when a refresh took in an item with no first date; 0 if none has."""
         return self._listed.data[: len(self.items)]
 
     def rarest_categories(self, items: Array) -> Array:

@@ -29,7 +29,7 @@ class New(ListKind):
         # The groups are of all items, so that they are the same under any filter and on any page.
         known, dated = signals.trend.known(), signals.content.offered_from()
         first = signals.trend.clock - signals.trend.ages(np.arange(len(known)))[:, 0]
-        first = np.where(known, first, signals.content.listed_since())
+        first = np.where(known | ((listed := signals.content.listed_since()) == 0), first, listed)
         arrival = np.minimum(np.where(dated > 0, dated, first), signals.trend.clock)
         newest = arrival[known | (dated != 0)].max(initial=0)
         lift = (-_GROUP_GAP * np.floor(np.log2(1 + (newest - arrival).clip(0) / DAY))).astype(np.float32)
