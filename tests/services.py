@@ -140,7 +140,7 @@ class Postgres(Server):
 class PgBouncer(Server):
     """A pooler in transaction mode. `url` leads through it to the given database."""
 
-    stop_signal = signal.SIGQUIT  # From 1.23 on, SIGTERM would wait for the clients to leave.
+    stop_signal = signal.SIGKILL  # It has nothing to save, and SIGTERM may wait for the clients to leave.
 
     def __init__(self, url: str) -> None:
         self._target = sa.make_url(url)

@@ -26,7 +26,7 @@ from freshrec import Freshrec
 from freshrec.pipeline.ingestion.parser import parse_records
 from freshrec.pipeline.ingestion.ingest import ingest
 
-rec = Freshrec("sqlite:///store.db")
+rec = Freshrec("sqlite:///store.db", max_expansion=2000)
 rec.ingest("warm.csv", "warm.jsonl")
 records = [b'{"user_id": "%s"}' % (b"x" * (350 << 20)), b"[" * 250_000, b'{"a":' * 50_000]
 used = int(re.search(r"VmData:\\s+(\\d+)", Path("/proc/self/status").read_text())[1]) << 10

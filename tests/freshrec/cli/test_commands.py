@@ -39,7 +39,7 @@ def test_replay_then_a_later_file_goes_on_from_there(freshrec, tmp_path, store_u
     code, out, notes = freshrec("replay", "early.csv", "--window", "7d", "--last", 1, *db)
     assert (code, out.splitlines()[-1]) == (0, "Version 3 is live.")
     assert "trending" in out
-    assert "seen items" in notes
+    assert "bought items are left out" in notes
     later = json.loads(freshrec("replay", "late.parquet", "--window", "7d", "--json", *db)[1])["versions"]
     assert [(version["parent"], version["root"]) for version in later] == [(3, 1), (4, 1)]
     assert "already covered" in freshrec("replay", "late.parquet", "--window", "7d", *db)[1]
@@ -90,7 +90,7 @@ def test_ingest_counts_add_up_and_history_is_in_true_order(freshrec, tmp_path):
 def test_too_few_events_get_a_plain_message(freshrec, tmp_path, rows, command):
     freshrec("ingest", write(tmp_path / "log.csv", "user_id,item_id,timestamp\n" + rows))
     _, out, notes = freshrec(*command.split())
-    assert "not enough data" in out + notes
+    assert ("but for its header" if not rows and "log.csv" in command else "not enough data") in out + notes
 
 
 @pytest.mark.parametrize("users", [1, 6])
