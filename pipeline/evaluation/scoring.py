@@ -48,6 +48,10 @@ class QuerySet:
     newcomers: int
     """Queries left out because the user had no earlier event."""
 
+    def between(self, start: int, end: int) -> Array:
+        """The places of the queries from `start` until before `end`."""
+        return np.flatnonzero((start <= self.moments) & (self.moments < end))
+
 
 @dataclass(frozen=True)
 class WindowScores:
@@ -126,13 +130,11 @@ def score_window(ranker: Ranker, window: Window, limit: int, held_out: Array) ->
 
     def answer_all(horizon: Horizon, start: int, end: int) -> None:
         own = query_sets[horizon]
-        if len(which := np.flatnonzero((start <= own.moments) & (own.moments < end))):
+        if len(which := own.between(start, end)):
             lists[horizon][which] = answer(own, which, 1)
             eligibility = ranker.default_search().eligibility
             trending[horizon][which] = trending_recall(eligibility, own.queries[which], own.targets.take(which))
-        if (more := others.get(horizon)) and len(
-            which := np.flatnonzero((start <= more.moments) & (more.moments < end))
-        ):
+        if (more := others.get(horizon)) and len(which := more.between(start, end)):
             answer(more, which, _OTHERS_WEIGHT)
 
     edges = window.edges

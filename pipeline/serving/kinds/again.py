@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from freshrec.pipeline.data.arrays import Array, top
-from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries, Timelines
+from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries
 from freshrec.pipeline.ranking.lists import Lists
 from freshrec.pipeline.ranking.ranker import Ranker
 from freshrec.pipeline.retrieval.eligibility import had
 from freshrec.pipeline.retrieval.search import Search
-from freshrec.pipeline.serving.kinds.base import ListKind
+from freshrec.pipeline.serving.kinds.base import BesideItems
 from freshrec.pipeline.serving.request import Request
 from freshrec.pipeline.settings.units import DAY
 from freshrec.pipeline.signals.counts import Signals
@@ -21,14 +21,11 @@ _RECENCY = 200
 """The events after which a purchase counts half as much in choosing the candidates."""
 
 
-class Again(ListKind):
+class Again(BesideItems):
     lists_untouched = False
 
     def prepare(self, request: Request) -> Request:
-        return request.model_copy(update={"exclude_seen": False, "exclude": (*request.exclude, *request.items)})
-
-    def timelines(self, timelines: Timelines, request: Request, signals: Signals) -> Timelines:
-        return timelines
+        return super().prepare(request).model_copy(update={"exclude_seen": False})
 
     def admits(self, query: Queries, signals: Signals, rows: Array) -> Array:
         history = query.recent(KEPT_ITEMS)

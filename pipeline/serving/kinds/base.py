@@ -45,16 +45,23 @@ class ListKind:
         raise NotImplementedError
 
 
-class RelatedKind(ListKind):
-    """A list about the request's items, which are never in it. A user's taste only adjusts its order."""
+class BesideItems(ListKind):
+    """A list that is shown beside the request's items. They are never in it, and are no part of the user's history."""
 
     def prepare(self, request: Request) -> Request:
-        if not request.items:
-            raise FreshrecError(f"The kind {request.kind} needs items: the product page, or the cart.")
         return request.model_copy(update={"exclude": (*request.exclude, *request.items)})
 
     def timelines(self, timelines: Timelines, request: Request, signals: Signals) -> Timelines:
         return timelines
+
+
+class RelatedKind(BesideItems):
+    """A list about the request's items. A user's taste only adjusts its order."""
+
+    def prepare(self, request: Request) -> Request:
+        if not request.items:
+            raise FreshrecError(f"The kind {request.kind} needs items: the product page, or the cart.")
+        return super().prepare(request)
 
 
 @torch.no_grad()

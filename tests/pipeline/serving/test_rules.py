@@ -1,7 +1,6 @@
 """Stock, conditions, boosts, pins, limits and pages hold together on every path."""
 
 import math
-import os
 import random
 from collections import Counter
 
@@ -64,7 +63,7 @@ def test_no_item_breaks_a_rule_lists_are_full_and_pages_join_up(store, small, ki
     rng, own = random.Random(f"{small}{kind}"), shop().events.filter(user_id="u1")
     seen, bought = set(own["item_id"]), set(own.filter(event_type="purchase")["item_id"])
     with Freshrec(store.settings) as rec:
-        for number in range(int(os.environ.get("FRESHREC_TEST_REQUESTS", 12))):
+        for number in range(12):
             if number % 6 == 0:
                 rec.items(list((items := random_catalogue(rng)).values()))
             k, where = rng.choice([1, 3, 10, 25]), rng.choice([None, *CONDITIONS])
