@@ -2,7 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -106,9 +107,10 @@ class View:
         self._stamp = b""
         self._synced: tuple[Live, Ledger] | None = None
         """What the store's counters were at the last sync."""
-        self._streaming, self._sound = False, True
+        self._streaming, self._sound, self._changes = False, True, 0
+        self._needs_baskets = False
         self._baskets_generation: int | None = None
-        """The generation that the baskets are of. None until some request has needed them."""
+        """The generation that the baskets are of. None until they have been read."""
 
     @property
     def version(self) -> Version | None:
@@ -131,6 +133,11 @@ class View:
         """The event time that the signals have reached."""
         return self.ranker.signals.trend.clock
 
+    @property
+    def state(self) -> tuple[int, int]:
+        """While this stays the same, a request gives the same answer for the same timeline. It needs no lock."""
+        return self._changes, self.catalogue.period(self.moment)
+
     def timelines(self, conn: Connection, users: Sequence[str]) -> Timelines:
         """These distinct users up to their newest event."""
         return replace(self.newest.of(read_memories(conn, self.version, users), users), shown=self.shown(conn, users))
@@ -143,9 +150,7 @@ class View:
         return self.newest.with_events(list_users(conn, self.version) if self.version else ())
 
     def recommend(self, request: Request, timelines: Timelines) -> list[Recommendation]:
-        if request.exclude_seen is None and self._settings.exclude_seen is not None:
-            request = request.model_copy(update={"exclude_seen": self._settings.exclude_seen})
-        number = self.version.number if self.version else None
+        request, number = self._with_settings(request), self.version.number if self.version else None
         ranker = replace(self.ranker, baskets=self._served.baskets)
         return recommend(request, timelines, ranker, self._served.filters, self.moment, number)
 
@@ -153,11 +158,11 @@ class View:
         """From now on, load what such a request needs. True if it has to wait for the next `sync`."""
         if not KINDS[request.kind]().needs_baskets:
             return False
-        self._baskets_generation = self._baskets_generation or 0
-        return not self._baskets_generation
+        self._needs_baskets = True
+        return self._baskets_generation is None
 
     def wanting(self, item: str, exclude_seen: bool | None, timelines: Timelines) -> Array:
-        request = Request(exclude_seen=self._settings.exclude_seen if exclude_seen is None else exclude_seen)
+        request = self._with_settings(Request(exclude_seen=exclude_seen))
         search = self._served.filters.narrow(self.ranker.default_search(), request, self.moment)
         excluded = {user for user, start, end in self._served.exclusions if start is None and end is None}
         kept = np.array([user not in excluded for user in timelines.users], bool)
@@ -189,19 +194,33 @@ class View:
                 self._start_from(conn, self.version)
                 self.damage = str(error)
         self._synced = live, ledger
-        if self._baskets_generation not in (None, self.generation):
-            self._served.baskets, self._baskets_generation = read_baskets(conn, self._served.loaded), self.generation
+        if self._needs_baskets and self._baskets_generation != self.generation:
+            baskets = read_baskets(conn, self._served.loaded)
+            with self._changing():
+                self._served.baskets, self._baskets_generation = baskets, self.generation
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Every change to what answers are made from happens in this block, so that `state` follows it."""
+        with self.lock:
+            self._changes += 1
+            yield
+
+    def _with_settings(self, request: Request) -> Request:
+        if request.exclude_seen is None and self._settings.exclude_seen is not None:
+            return request.model_copy(update={"exclude_seen": self._settings.exclude_seen})
+        return request
 
     def _follow(self, conn: Connection, before: Ledger, now: Ledger, changed: pl.DataFrame | None) -> bool:
         """Take in changed items, new merges and events. False if they do not lead here, as after a restored backup."""
         if changed is None or now.merged_until < before.merged_until:
             return False
         for part in changed.iter_slices(_EVENTS_IN_PLACE):
-            with self.lock:
+            with self._changing():
                 self._served.describe(part, now.revision)
         if merges := merges_between(conn, before.merged_until, now.merged_until):
             stored = read_memories(conn, self.version, merges.ids)
-            with self.lock:
+            with self._changing():
                 self._served.merge(merges, stored)
             self.on_shown(merges.ids)
         if (now.batch, now.events) == (before.batch, before.events):
@@ -212,7 +231,7 @@ class View:
         self._streaming = self._streaming or bool(read_senders(conn))
         for part in _slices(events, _EVENTS_IN_PLACE):
             stored = _stored(conn, self.version, part)
-            with self.lock:
+            with self._changing():
                 self._served.fold(part, stored)
         self.on_shown(shown_late(events))
         return True
@@ -246,7 +265,7 @@ class View:
             catalogue.showable((), catalogue.period(self.moment))  # Made here, so that no answer waits for it.
             if not follows or len(names) > _EVENTS_IN_PLACE:
                 filters = ItemFilters(self.ranker.signals, catalogue)
-        with self.lock:
+        with self._changing():
             self.catalogue, self._stamp = catalogue, stamp
             if self._current and filters:
                 self._current.filters = filters
@@ -276,9 +295,9 @@ class View:
             served.merge(merges, read_memories(conn, version, merges.ids))
         for part in _slices(events, _EVENTS_ON_A_COPY):
             served.fold(part, _stored(conn, version, part))
-        if self._baskets_generation is not None:
+        if self._needs_baskets:
             served.baskets, self._baskets_generation = read_baskets(conn, loaded), self.generation + 1
-        with self.lock:
+        with self._changing():
             # `old` keeps the last version alive until the lock is released, because freeing it takes time.
             old, self._current, self._sound = self._current, served, True
             self.generation += 1
@@ -306,7 +325,7 @@ class View:
         """Turn the version in use into this one, with the items, merges and events that came after it, in one step."""
         served, loaded = self._served, self._served.loaded
         stored, exclusions = _stored(conn, version, events, merges.ids), read_exclusions(conn)
-        with self.lock:
+        with self._changing():
             self._sound = False
             renamed = loaded.move_to(version, pieces)
             served.newest, served.exclusions = NewestTimelines(loaded.users), exclusions
