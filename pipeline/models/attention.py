@@ -16,13 +16,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from freshrec.pipeline.data.arrays import Array, distinct
+from freshrec.pipeline.data.arrays import Array
+from freshrec.pipeline.data.kernels import (
+    Events2,
+    Flags2,
+    Flags3,
+    Floats2,
+    Longs2,
+    floats,
+    helper,
+    kernel,
+    longs,
+    records,
+)
 from freshrec.pipeline.models.base import MASKED
 from freshrec.pipeline.models.embedding import spread
 from freshrec.pipeline.settings.units import MINUTE, SECOND
 
 _TRAITS = _GAPS, _RATINGS, _TYPES = 20, 12, 61
-_FIRST_ROWS = np.array([[0], [_GAPS], [_GAPS + _RATINGS]])
 # Adam moves each weight at about the same pace, so a factor on a large matrix slows it, and keeps it from overfitting.
 _SLOW, _SLOWER = 0.3, 0.1
 
@@ -47,12 +58,12 @@ class Layer(nn.Module):
         with torch.no_grad():
             self.query.bias.view(heads, -1).zero_()[:, -2] = torch.linspace(-1.5, -0.3, heads)
 
-    def forward(self, h: Tensor, tokens: Tensor, distance: Tensor, unseen: Tensor) -> Tensor:
-        """h [B, T, d], tokens [B, S, d], distance [2, B, T, 1, S], unseen [B, T, 1, S]."""
+    def forward(self, h: Tensor, tokens: Tensor, rank: Tensor, age: Tensor, unseen: Tensor) -> Tensor:
+        """h [B, T, d] and tokens [B, S, d]. The others are [B, T, 1, S]."""
         (b, t, d), s = h.shape, tokens.shape[1]
         query, by_rank, by_age = self.query(_SLOW * F.layer_norm(h, (d,))).view(b, t, -1, d + 2).split([d, 1, 1], 3)
         logits = (query.reshape(b, -1, d) @ tokens.mT).view(b, t, -1, s) + unseen
-        attention = logits.addcmul(by_rank, distance[0]).addcmul(by_age, distance[1]).softmax(3)
+        attention = logits.addcmul(by_rank, rank).addcmul(by_age, age).softmax(3)
         output = (self.head_weights * torch.eye(d, device=h.device)).flatten(0, 1).add(self.output, alpha=_SLOW)
         h = h.add((attention.view(b, -1, s) @ tokens).view(b, t, -1) @ output)
         fed: Tensor = self.up(F.layer_norm(h, (d,))).relu_() @ self.down
@@ -67,39 +78,80 @@ class CausalAttention(nn.Module):
 
     def forward(self, events: Events, now: Array, visible: Array) -> Tensor:
         """[B, T, d]: the state at each of the times `now` [B, T], from the events that are `visible` [B, T, S]."""
-        time, tokens = np.ascontiguousarray(events.records["time"]), self._tokens(events)
-        seen = events.real[:, None] & visible
-        rank, newest = seen.cumsum(2, dtype=np.float32), seen.argmax(2)
-        seen &= rank <= self._history
-        last = np.take_along_axis(time, newest, 1)
-        age = np.maximum(last[..., None] - time[:, None], 0).astype(np.float32) / MINUTE
-        distance = self._tensor(np.stack([np.log(np.maximum(rank, 1)), 0.2 * np.log1p(age)])[:, :, :, None])
-        unseen = self._tensor(~seen[:, :, None] * np.float32(MASKED))
+        own, shape = records(events.records), (*now.shape, events.real.shape[1])
+        kinds, kind = _traits(own, floats(events.records["rating"]), longs(events.records["type"]))
+        tokens = spread(spread(self.traits, self._tensor(kinds)).sum(0), self._tensor(kind)) + events.embedded
+        visible = np.ascontiguousarray(np.broadcast_to(visible, shape))
+        distance, unseen, newest, pause, any_seen = _sight(
+            own, np.ascontiguousarray(events.real), longs(now), visible, self._history
+        )
+        np.log(distance, out=distance)
+        distance[1] *= 0.2
 
-        h = spread(tokens.flatten(0, 1), self._tensor(newest + np.arange(len(time))[:, None] * time.shape[1]))
-        h = spread(self.pauses, self._tensor(_bucket(now - last))).add(h, alpha=0.3)
+        h = spread(self.pauses, self._tensor(pause)).add(spread(tokens.flatten(0, 1), self._tensor(newest)), alpha=0.3)
+        given = tokens, self._tensor(distance[0]), self._tensor(distance[1]), self._tensor(unseen * np.float32(MASKED))
         for layer in self.layers:
-            h = layer(h, tokens, distance, unseen)
-        return h * self._tensor(seen.any(2, keepdims=True))
-
-    def _tokens(self, events: Events) -> Tensor:
-        records = events.records
-        # An example's targets are padded in the middle of its sequence, so the event before is the next that is there.
-        times = np.where(records["item"] > 0, records["time"], 0)
-        before = np.zeros_like(times)
-        np.maximum.accumulate(times[:, :0:-1], 1, out=before[:, -2::-1])
-        rating = np.nan_to_num(records["rating"].astype(np.float32) + 1).clip(0, _RATINGS - 1).astype(np.int64)
-        combined = np.ravel_multi_index((_bucket(times - before), rating, records["type"] % _TYPES), _TRAITS)
-        # Few combinations occur, so each is added up once.
-        kinds, kind = distinct(combined, _GAPS * _RATINGS * _TYPES)
-        traits = spread(self.traits, self._tensor(np.unravel_index(kinds, _TRAITS) + _FIRST_ROWS)).sum(0)
-        return spread(traits, self._tensor(kind)) + events.embedded
+            h = layer(h, *given)
+        return h * self._tensor(any_seen)
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.traits.device)
 
 
-def _bucket(elapsed: Array) -> Array:
+@helper
+def _bucket(elapsed: int) -> int:
     """The first bucket is for under two seconds, and each further one is e times as wide."""
-    buckets: Array = np.log1p(np.maximum(elapsed, 0).astype(np.float32) / SECOND).astype(np.int64).clip(max=_GAPS - 1)
-    return buckets
+    return min(int(np.log1p(np.float32(max(elapsed, 0)) / np.float32(SECOND))), _GAPS - 1)
+
+
+@kernel
+def _traits(events: Events2, ratings: Floats2, types: Longs2) -> tuple[Array, Array]:
+    """The distinct combinations [3, n] of a gap, a rating and a type, as rows of the traits; and each event's [B, S].
+
+    Few combinations occur, so each is added up once.
+    """
+    numbers, count = np.zeros((_GAPS, _RATINGS, _TYPES), np.int16), 0
+    kinds, kind = np.empty((events.size, 3), np.int64), np.empty(events.shape, np.int64)
+    for b in range(len(events)):
+        before = 0
+        for n in range(events.shape[1] - 1, -1, -1):
+            # An example's targets are padded in the middle of its sequence, so the event before may be further off.
+            time = events[b, n]["time"] if events[b, n]["item"] else 0
+            gap, event_type, before = _bucket(time - before), types[b, n] % _TYPES, max(before, time)
+            rating = int(min(ratings[b, n] + 1, _RATINGS - 1)) if ratings[b, n] > -1 else 0
+            if not numbers[gap, rating, event_type]:
+                kinds[count, 0], kinds[count, 1], kinds[count, 2] = gap, _GAPS + rating, _GAPS + _RATINGS + event_type
+                count += 1
+                numbers[gap, rating, event_type] = count
+            kind[b, n] = numbers[gap, rating, event_type] - 1
+    return kinds[:count].T, kind
+
+
+@kernel
+def _sight(
+    events: Events2, real: Flags2, now: Longs2, visible: Flags3, history: int
+) -> tuple[Array, Array, Array, Array, Array]:
+    """What each query [B, T] sees.
+
+    For each event [B, T, 1, S]: its rank among those seen, and 1 plus its minutes before the newest; and whether it
+    is unseen. Then the newest event's flat place, the bucket of the pause since it, and whether there is any.
+    """
+    users, queries, length = visible.shape
+    distance = np.empty((2, users, queries, 1, length), np.float32)
+    unseen, any_seen = np.empty((users, queries, 1, length), np.bool_), np.empty((users, queries, 1), np.bool_)
+    newest, pause = np.empty(now.shape, np.int64), np.empty(now.shape, np.int64)
+    for b in range(users):
+        for t in range(queries):
+            first, rank = 0, 0
+            while first < length and not (real[b, first] and visible[b, t, first]):
+                first += 1
+            any_seen[b, t, 0], first = first < length, first % length
+            last = events[b, first]["time"]
+            newest[b, t], pause[b, t] = b * length + first, _bucket(now[b, t] - last)
+            for n in range(length):
+                seen = real[b, n] & visible[b, t, n]
+                rank += seen
+                unseen[b, t, 0, n] = not seen or rank > history
+                distance[0, b, t, 0, n] = max(rank, 1)
+                distance[1, b, t, 0, n] = 1 + max(last - events[b, n]["time"], 0) / MINUTE
+    return distance, unseen, newest, pause, any_seen

@@ -87,8 +87,8 @@ class Model(nn.Module):
 
     def affinities(self, interests: Interests, items: Tensor) -> Tensor:
         """[B, K, C]: each interest's dot product with each item."""
-        products: Tensor = interests.vectors @ self.items(items).transpose(-1, -2)
-        return products if interests.mask.all() else products + MASKED * ~interests.mask[..., None]
+        products = self.items.products(interests.vectors, items)
+        return torch.where(interests.mask.unsqueeze(2), products, MASKED)
 
     def loss(self, interests: Interests, targets: Targets) -> Tensor:
         """[B, T]: sampled softmax. With negatives drawn by popularity, a score is affinity beyond popularity."""
@@ -101,7 +101,9 @@ class Model(nn.Module):
 
     def nearest_interest(self, interests: Interests, items: Tensor) -> Array:
         """[B, C]: the number of each item's nearest interest. Those in the mask are numbered from 1."""
-        return interests.mask.cumsum(1).gather(1, self.affinities(interests, items).argmax(1)).cpu().numpy()
+        nearest = self.affinities(interests, items).cpu().numpy().argmax(1)
+        numbers: Array = interests.mask.cpu().numpy().cumsum(1)[np.arange(len(nearest))[:, None], nearest]
+        return numbers
 
     def probes(self, encoded: Interests) -> Tensor:
         """[B, n, d]: the vectors that an index is searched with; zeros for none."""

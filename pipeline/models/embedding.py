@@ -4,14 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from freshrec.pipeline.data.arrays import Array, distinct
+from freshrec.pipeline.data.kernels import Floats2, Floats3, Longs2, dot, dot_rows, floats, kernel, longs
 from freshrec.pipeline.data.tables import Tables
 
 # Adagrad's sum leaks, or a popular item would stop learning after some months of refreshes.
 _SQUARES_KEPT = 0.995
+_FEW_VECTORS = 4
+"""With more, it pays to copy shared rows out of the table for one matrix product."""
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,16 @@ class Embedding(nn.Module):
             self._read.append((rows, vectors.requires_grad_()))
         return vectors, torch.from_numpy(inverse).to(vectors.device)
 
-    def mix(self, ids: Tensor, weights: Tensor) -> Tensor:
-        """[B, d]: weighted sums of the rows [B, n], with no gradient."""
-        table = torch.from_numpy(self.vectors.data)
-        return F.embedding_bag(ids.cpu(), table, mode="sum", per_sample_weights=weights.cpu()).to(ids.device)
+    def products(self, vectors: Tensor, ids: Tensor) -> Tensor:
+        """[B, K, C]: the dot products of vectors [B, K, d] with the rows `ids`, which are [B, C] or, for all, [C]."""
+        (b, k, d), shared = vectors.shape, ids.ndim == 1
+        if torch.is_grad_enabled() or not vectors.is_cpu or (shared and b * k > _FEW_VECTORS):
+            found: Tensor = vectors @ self(ids).transpose(-1, -2)
+            return found
+        rows, own = longs(ids.numpy()), floats(vectors.detach().numpy())
+        if shared:
+            rows, own = rows[None], own.reshape(1, b * k, d)
+        return torch.from_numpy(products(self.vectors.data, rows, own).reshape(b, k, rows.shape[1]))
 
     def trained(self, rows: Array) -> Array:
         trained: Array = self.squares.data[rows] > 0
@@ -110,3 +118,14 @@ class Embedding(nn.Module):
 def spread(values: Tensor, inverse: Tensor) -> Tensor:
     """`values[inverse]`, by the operation whose backward pass is fastest on a CPU."""
     return values.index_select(0, inverse.flatten()).view(*inverse.shape, *values.shape[1:])
+
+
+@kernel
+def products(table: Floats2, rows: Longs2, vectors: Floats3) -> Array:
+    """[B, K, C]: the dot products of vectors [B, K, d] with the table's rows [B, C], which are not copied."""
+    found = np.zeros((len(rows), vectors.shape[1], rows.shape[1]), np.float32)
+    for b in range(len(rows)):
+        for k in range(vectors.shape[1]):
+            if dot(vectors[b, k], vectors[b, k]) != 0:
+                dot_rows(vectors[b, k], table, rows[b], found[b, k])
+    return found

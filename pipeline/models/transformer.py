@@ -60,18 +60,14 @@ class Transformer(Model):
         return compete(histories, self.items(histories.items), self.settings.interests)
 
     def score(self, interests: Interests, items: Tensor) -> Tensor:
-        products: Tensor = torch.cat([self._state(interests), interests.vectors], 1) @ self.items(items).transpose(
-            -1, -2
-        )
-        tastes = (self.scale * products[:, 1:] + MASKED * ~interests.mask[..., None]).logsumexp(1)
-        return products[:, 0].add(tastes, alpha=_SLOT_SCORE)
+        products = self.items.products(torch.cat([self._state(interests), interests.vectors], 1), items)
+        logits = torch.where(interests.mask[..., None], self.scale * products[:, 1:], MASKED)
+        return products[:, 0].add(logits.logsumexp(1), alpha=_SLOT_SCORE)
 
     def retrieve(self, interests: Interests, items: Tensor) -> Tensor:
         """With the interests' mean in their place, one product is enough."""
-        mean = (interests.vectors * interests.mask[..., None]).sum(1) / interests.mask.sum(1, keepdim=True)
-        query = self._state(interests)[:, 0] + _SLOT_SCORE * self.scale * mean
-        vectors: Tensor = self.items(items)
-        return query @ vectors.T if items.ndim == 1 else (query[:, None] @ vectors.mT)[:, 0]
+        weights = interests.mask[:, None] * (_SLOT_SCORE * self.scale / interests.mask.sum(1).view(-1, 1, 1))
+        return self.items.products(torch.baddbmm(self._state(interests), weights, interests.vectors), items)[:, 0]
 
     def probes(self, encoded: Interests) -> Tensor:
         return torch.cat([self._state(encoded), super().probes(encoded)], 1)

@@ -6,6 +6,8 @@ far as the model holds out of sample.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import is_
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +21,7 @@ from freshrec.pipeline.updates.optimiser import Adam
 
 _HIDDEN = 32
 _WEIGHTS = ("linear", "hidden", "bias", "output")
+_MEASURES = ("mean", "scale", "range")
 _QUERIES_AT_ONCE = 64
 _SAMPLE = 56
 _REMEMBERED = 4000
@@ -54,6 +57,22 @@ class Outcomes:
         )
 
 
+class _Network(NamedTuple):
+    """The weights as they are applied to raw features. The hidden layer reads only the V features that vary."""
+
+    linear: Tensor  # [F]
+    varying: Tensor  # [V]
+    low: Tensor  # [V, 1]
+    high: Tensor  # [V, 1]
+    hidden: Tensor  # [H, V]
+    bias: Tensor  # [H, 1]
+
+    def units(self, planes: Tensor) -> Tensor:
+        """[H, N] from features [F, N]. The network is not trusted outside the values that it has met."""
+        inputs = planes.index_select(0, self.varying).clamp_min_(self.low).clamp_max_(self.high)
+        return torch.addmm(self.bias, self.hidden, inputs).relu_()
+
+
 class Blend:
     """Until it has been fitted it is a plain sum, with the features' initial weights."""
 
@@ -66,6 +85,8 @@ class Blend:
         self._arrays, self._carts = Prefixed(tables.whole, "cart_blend." if carts else "blend."), carts
         self._arrays.update({name: array.astype(np.float32) for name, array in start.items()})
         self._arrays["features"] = to_json_array(list(initial))
+        self._ready: tuple[list[Array], _Network, Tensor] | None = None
+        """The arrays that `score` last used, and what it made of them."""
 
     @property
     def features(self) -> list[str]:
@@ -88,10 +109,18 @@ class Blend:
         """How many it has been fitted to."""
         return int(self._arrays["queries"][0])
 
-    @torch.no_grad()
     def score(self, features: Array) -> Array:
-        weights = [torch.from_numpy(self._arrays[name]) for name in _WEIGHTS]
-        return self._forward(weights, torch.from_numpy(features)).numpy()
+        """[Q, C] from features [Q, C, F]. It is fastest if each feature's values are together in memory."""
+        arrays = [self._arrays[name] for name in (*_WEIGHTS, *_MEASURES)]
+        if self._ready is None or not all(map(is_, arrays, self._ready[0], strict=True)):
+            linear, hidden, bias, output = map(torch.from_numpy, arrays[: len(_WEIGHTS)])
+            self._ready = arrays, self._network(linear, hidden, bias), output
+        _, network, output = self._ready
+        planes = torch.from_numpy(features.reshape(-1, features.shape[2]).T)
+        scores = network.linear @ planes
+        if self.queries:
+            scores.addmv_(network.units(planes).T, output)
+        return scores.numpy().reshape(features.shape[:2])
 
     def fit(self, outcomes: Sequence[Outcomes], rng: np.random.Generator) -> None:
         """Go on from the present weights, by a softmax over each query's candidates."""
@@ -102,6 +131,7 @@ class Blend:
             for name, padding in (("features", 0), ("log_weight", MASKED), ("gain", 0))
         )
         self._measure(features, log_weight > MASKED)
+        by_feature = features.permute(2, 0, 1).contiguous()
         # The more it has seen, the less one window may move it.
         seen = count + min(self.queries, _REMEMBERED)
         epochs, rate = round(2 + 8 * count / seen), 0.002 + 0.008 * (count / seen) ** 2
@@ -115,7 +145,9 @@ class Blend:
             optimiser.rate = rate * min(1, 2 * (1 - number / len(steps))) * len(step) / _QUERIES_AT_ONCE
             rows = torch.from_numpy(step)
             kept = torch.from_numpy(rng.random((len(step), _HIDDEN), np.float32) >= _DROPOUT) / (1 - _DROPOUT)
-            scores = self._forward([linear, hidden, bias, output * kept], features.index_select(0, rows).float())
+            network, planes = self._network(linear, hidden, bias), by_feature.index_select(1, rows).float()
+            units = network.units(planes.flatten(1)).view(_HIDDEN, *planes.shape[1:])
+            scores = torch.tensordot(linear, planes, 1) + (units * (output * kept).T[..., None]).sum(0)
             log_chances = scores - (scores + log_weight[rows]).logsumexp(1, keepdim=True)
             penalty = _HIDDEN_PENALTY * (hidden.square().sum() + output.square().sum())
             penalty = penalty + _LINEAR_PENALTY * (linear - initial).square().sum()
@@ -137,16 +169,11 @@ class Blend:
             self._arrays["mean"] = np.where(unsettled, mean, self._arrays["mean"])
             self._arrays["scale"] = np.where(unsettled, scale, self._arrays["scale"])
 
-    def _forward(self, weights: list[Tensor], features: Tensor) -> Tensor:
-        linear, hidden, bias, output = weights
-        if not self.queries and not torch.is_grad_enabled():
-            return features @ linear
-        mean, scale, limits = (torch.from_numpy(self._arrays[name]) for name in ("mean", "scale", "range"))
-        # The network is not trusted outside the values that it has met.
-        flat = features.flatten(0, 1)
-        hidden = scale[:, None] * hidden
-        units = torch.addmm(bias - mean @ hidden, flat.clamp(limits[0], limits[1]), hidden).relu_()
-        return features @ linear + (units.view(*features.shape[:2], -1) @ output[..., None])[..., 0]
+    def _network(self, linear: Tensor, hidden: Tensor, bias: Tensor) -> _Network:
+        mean, scale, (low, high) = (torch.from_numpy(self._arrays[name]) for name in _MEASURES)
+        hidden, varies = scale[:, None] * hidden, low < high
+        bias, varying = bias + (high * ~varies - mean) @ hidden, varies.nonzero().flatten()
+        return _Network(linear, varying, low[varying, None], high[varying, None], hidden[varying].T, bias[:, None])
 
 
 def _for_features(linear: Array, hidden: Array) -> dict[str, Array]:

@@ -36,14 +36,19 @@ class FeatureColumns:
                 span = range(own[0], own[0] + len(group.names))
                 self.groups[group] = slice(span.start, span.stop) if own == list(span) else own
                 self._used[group] = used
+        self.with_reasons = [group for group in self.groups if group.reason]
+        self.reason_numbers = np.full(len(names), len(self.with_reasons))
+        """For each column, its group's place among those, or their count if it has no reason."""
+        for number, group in enumerate(self.with_reasons):
+            self.reason_numbers[self.groups[group]] = number
 
     def compute(self, inputs: FeatureInputs) -> Array:
-        """[Q, C, names]."""
-        features = np.zeros((*inputs.items.shape, len(self.names)), np.float32)
+        """[Q, C, names]. In memory each feature's values are together."""
+        features = np.zeros((len(self.names), *inputs.items.shape), np.float32)
         for group, columns in self.groups.items():
             if isinstance(columns, slice):
-                group.compute(inputs, features[..., columns])
+                group.compute(inputs, features[columns])
             else:
-                group.compute(inputs, whole := np.zeros((*inputs.items.shape, len(group.names)), np.float32))
-                features[..., columns] = whole[..., self._used[group]]
-        return features
+                group.compute(inputs, whole := np.zeros((len(group.names), *inputs.items.shape), np.float32))
+                features[columns] = whole[self._used[group]]
+        return features.transpose(1, 2, 0)

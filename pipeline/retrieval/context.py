@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from freshrec.pipeline.data.arrays import Array
+from freshrec.pipeline.data.kernels import fading
 from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries
 from freshrec.pipeline.models.base import Histories, Interests, Model
 from freshrec.pipeline.retrieval.eligibility import Eligibility
@@ -15,9 +16,7 @@ from freshrec.pipeline.signals.counts import Signals
 from freshrec.pipeline.signals.trend import Pool
 
 RECENT = 30
-RECENCY = np.arange(RECENT, dtype=np.float32)
-"""How many events ago each of the recent events was."""
-_PROFILE_WEIGHTS = np.array([0, 0.7, 0.97], np.float32) ** RECENCY[:, None]
+_PROFILE_DECAYS = np.array([0, 0.7, 0.97], np.float32)
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,6 @@ class Context:
     """None where lists are made without a model."""
     history: Array
     """[Q, m] of EVENT: all that each query may see, newest first, padded with zeros."""
-    age: Array
-    """[Q, m]: the microseconds from each of those events to its query."""
     blocked: Array
     """[Q, n]: what `Eligibility.blocked` makes of the history."""
     _shared: dict[str, Array] = field(default_factory=dict)
@@ -58,20 +55,23 @@ class Context:
         if model is not None:
             histories = model.histories(queries)
             encoding = Encoding(model, histories, model.encode(histories))
-        age = np.maximum(queries.now[:, None] - history["time"], 0).astype(np.float32)
-        return cls(queries, eligibility.signals, encoding, history, age, eligibility.blocked(history))
+        return cls(queries, eligibility.signals, encoding, history, eligibility.blocked(history))
 
-    @property
+    @cached_property
     def recent(self) -> Array:
         """The newest RECENT events of the history."""
-        return self.history[:, :RECENT]
+        return self.history if self.history.shape[1] <= RECENT else self.queries.recent(RECENT)
+
+    @cached_property
+    def liked(self) -> Array:
+        """Whether each of the recent events shows interest."""
+        liked: Array = self.recent["weight"] > 0
+        return liked
 
     @cached_property
     def profiles(self) -> Profiles:
         """The content of the newest item, and of the recent ones in a short-term and a long-term mean."""
-        weights = (self.recent["weight"] > 0)[..., None] * _PROFILE_WEIGHTS[: self.recent.shape[1]]
-        weights /= np.maximum(weights.sum(1, keepdims=True), 1e-9)
-        return Profiles(self.signals.content, self.recent["item"], weights)
+        return Profiles(self.signals.content, self.recent["item"], fading(self.liked, _PROFILE_DECAYS))
 
     def affinities(self, pool: Pool) -> Array:
         """[Q, pool]: the model's scores, or zeros. A batch has one pool, so they are computed once for all sources."""
@@ -80,8 +80,8 @@ class Context:
             self._shared["affinities"] = encoding.affinities(pool.items) if encoding else np.zeros(shape, np.float32)
         return self._shared["affinities"]
 
-    def closed(self, pool: Pool, eligibility: Eligibility) -> Array:
-        """[Q, pool]: whether each query must not get each item. It too is computed once."""
-        if "closed" not in self._shared:
-            self._shared["closed"] = ~eligibility.table(self.blocked, pool.items)
-        return self._shared["closed"]
+    def open(self, pool: Pool, eligibility: Eligibility) -> Array:
+        """Whether each item of the pool is eligible for anyone. It too is computed once."""
+        if "open" not in self._shared:
+            self._shared["open"] = eligibility.for_anyone(pool.items)
+        return self._shared["open"]

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from freshrec.pipeline.data.arrays import Array, member, rank_in_run
+from freshrec.pipeline.data.arrays import Array, rank_in_run
+from freshrec.pipeline.data.kernels import among, ints, longs
 from freshrec.pipeline.signals.counts import Signals
 
 
@@ -55,7 +56,7 @@ class Eligibility:
 
         Those are the seen ones, if they are left out, and those rejected with no interest shown since.
         """
-        items: Array = history["item"]
+        items = ints(history["item"])
         if self.hides_history:
             return items
         if not self.exclude_seen:
@@ -66,7 +67,7 @@ class Eligibility:
         items: Array = history["item"]
         query, place = np.nonzero((history["weight"] == 0) & (items > 0))
         if not len(query):
-            return items[:, :0]
+            return np.zeros((len(items), 0), np.int32)
         pairs, pair = np.unique(query << 32 | items[query, place], return_inverse=True)
         # Only the few events of an item that someone here has rejected can lift a rejection.
         rejected = np.zeros(len(self.signals.items), bool)
@@ -85,7 +86,7 @@ class Eligibility:
     def each(self, blocked: Array, items: Array) -> Array:
         """[Q, n]: whether each query, with what it has `blocked`, may get its own items [Q, n]."""
         eligible = self.for_anyone(items)
-        return eligible & ~member(items, blocked) if blocked.size else eligible
+        return eligible & ~among(longs(items), blocked) if blocked.size else eligible
 
     def table(self, blocked: Array, items: Array) -> Array:
         """[Q, n]: whether each query may get each of the same distinct items [n]. Faster than `each` for many."""

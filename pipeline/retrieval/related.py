@@ -22,7 +22,7 @@ def related_items(signals: Signals, search: Search, seeds: Array, vectors: Tenso
         further = neighbours[near[:_NEIGHBOURS_FOLLOWED]].ravel()
         found = search.index.nearest(vectors).ravel() if search.index and vectors is not None else seeds
         content = signals.content
-        posted = content.postings.data[content.weighted(seeds).values["term"]].ravel()
+        posted = content.postings.data[content.weighted(seeds).terms].ravel()
         rows = unique(np.concatenate([seeds, near, further, found, search.pool.items, posted]))
         if len(rows := rows.compress(search.eligibility.for_anyone(rows))) >= least:
             return rows

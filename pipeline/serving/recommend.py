@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from math import inf, nan
 
 import msgspec
@@ -24,8 +25,6 @@ from freshrec.pipeline.serving.request import Request
 
 _ROUND = 100
 """The items that one search gives, unless a page needs more. A longer list searches again without them."""
-
-
 _BLOCK = 256
 
 
@@ -47,7 +46,11 @@ def recommend(
         filters.untouched(request, moment) if kind.lists_untouched and (request.untouched or request.among) else None
     )
     unknown, pages = set((unmatched or {}).get("among", ())), []
+    plain = untouched is None and not request.pin and not request.max_per
     for n, first in enumerate(firsts):
+        if plain and n not in tired and len(first) >= request.offset + request.k:  # There is nothing to lay out.
+            pages.append(first[request.offset : request.offset + request.k])
+            continue
         query, quota = queries[n : n + 1], Quota(groups)
         ranked = rounds.all_items(first, query, search, quota)
         extra = _untouched_items(untouched, query, search, request, unknown, quota)
@@ -88,12 +91,10 @@ class _Rounds:
             lists.reasons[
                 ~signals.trend.known(lists.items) & (lists.reasons != SIMILAR_CONTENT) & (lists.reasons != NEW_ARRIVAL)
             ] = NEW
-        names = signals.items.names
-        columns = lists.items.tolist(), lists.scores.astype(np.float64).round(4).tolist(), lists.reasons.tolist()
-        named = [
-            [Item(names[row], score, reason) for row, score, reason in zip(*one, strict=True) if row]
-            for one in zip(*columns, strict=True)
-        ]
+        real, name_of = lists.items > 0, signals.items.names.__getitem__
+        scores, reasons = lists.scores[real].astype(np.float64).round(4).tolist(), lists.reasons[real].tolist()
+        items = list(map(Item, map(name_of, lists.items[real].tolist()), scores, reasons, strict=True))
+        named = [items[start:stop] for start, stop in pairwise([0, *real.sum(1).cumsum().tolist()])]
         if request.max_per:
             self._groups.look_up(list({item.item_id for items in named for item in items}))
         return named, lists.personal.tolist()

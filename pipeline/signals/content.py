@@ -1,10 +1,14 @@
 """What the catalogue says of each item, as TF-IDF terms and as a vector. It is kept up to date item by item."""
 
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
 from freshrec.pipeline.data.arrays import Array, Ragged, distinct, rank_in_run, unique
 from freshrec.pipeline.data.catalogue import cached
+from freshrec.pipeline.data.kernels import Floats1, Ints2, Longs1, kernel, longs
 from freshrec.pipeline.data.schemas import VECTOR
 from freshrec.pipeline.data.tables import Tables
 from freshrec.pipeline.signals import terms
@@ -14,12 +18,44 @@ FIELDS = frozendict(words=24, tags=12, buckets=terms.BANDS)
 """The most terms that an item has in each field."""
 UNUSED = -1
 """The revision of a version that was fitted without content. Its lists stay as they are until the next refresh."""
-TERM = np.dtype([("term", "<i4"), ("weight", "<f4")])
 COMMON = 0.9
 """A term that a larger share of the items has says nothing of them."""
 _POSTINGS, _NEWEST = 32, 2048
 _ITEMS_AT_ONCE = 50_000
 _EVER = np.iinfo(np.int64).max
+
+
+class Terms(NamedTuple):
+    """Sparse vectors. Number i has the terms and weights from `offsets[i]` until `offsets[i + 1]`."""
+
+    offsets: Array
+    terms: Array
+    weights: Array
+
+
+class Inverted(NamedTuple):
+    """Some items' vectors by term. The places and weights of `terms[i]`, which ascend, start at `offsets[i]`."""
+
+    terms: Array
+    offsets: Array
+    places: Array
+    weights: Array
+
+
+class _Derived:
+    """What follows from the items' terms, and holds while `counts` is the content's own array."""
+
+    def __init__(self, counts: Array, frequency: Array) -> None:
+        self.counts, self._frequency, self.used = counts, frequency, np.flatnonzero(counts)
+        self.inverted: dict[bytes, Inverted] = {}
+
+    @cached_property
+    def rarity(self) -> Array:
+        """By term. A term of one item, such as a serial number, matches nothing. One of nearly all matches anything."""
+        frequency, count = self._frequency, self.counts.max()
+        usable = (frequency > 1) & (frequency <= COMMON * count)
+        rarity: Array = np.log(np.float32(count + 1) / np.maximum(frequency, 1, dtype=np.float32)) * usable
+        return rarity
 
 
 class Content:
@@ -35,8 +71,7 @@ class Content:
         self._frequency = tables.rows("content.frequency", (), np.int32, of="terms")
         self.postings = tables.rows("content.postings", (_POSTINGS,), np.int32, of="terms")
         """For each term, the items that were given it last. Some may have lost it since."""
-        self._pools: dict[bytes, Ragged] = {}
-        self._pools_of: Array | None = None
+        self._derived: _Derived | None = None
         self._whole |= {
             "content.revision": np.zeros(1, np.int64),
             "content.newest": np.zeros(0, np.int64),
@@ -46,7 +81,7 @@ class Content:
         }
 
     def __bool__(self) -> bool:
-        return bool(self._whole["content.counts"].any())
+        return len(self._current().used) > 0
 
     @property
     def revision(self) -> int:
@@ -56,7 +91,7 @@ class Content:
     @property
     def fields(self) -> list[str]:
         """Those in which some item has a term."""
-        return [name for name, count in zip(FIELDS, self._whole["content.counts"], strict=True) if count]
+        return [name for name, count in zip(FIELDS, self._whole["content.counts"].tolist(), strict=True) if count]
 
     def offered(self, items: Array, moment: int) -> Array:
         """Whether each item is in the catalogue, not hidden, and available at that moment."""
@@ -109,35 +144,35 @@ class Content:
 
     def describes(self, items: Array) -> Array:
         """Whether each item has a term that it shares with another."""
-        return self.weighted(items.ravel()).lengths.reshape(*items.shape, len(self.fields)).any(-1)
+        return np.diff(self.weighted(items.ravel()).offsets).reshape(*items.shape, len(self.fields)).any(-1)
 
     def shares(self, names: list[str]) -> Array:
         """The share of the items that have each of these terms."""
         shares: Array = self._frequency.data[self.terms.find(names)] / max(self._whole["content.counts"].max(), 1)
         return shares
 
-    def weighted(self, items: Array) -> Ragged:
-        """A row of TERM for each item and each of `fields`: its TF-IDF vector there, which has length 1."""
-        used = self._whole["content.counts"] > 0
-        widths, count = self._whole["content.widths"][used], self._whole["content.counts"].max()
-        blocks = (self._fields[field].data[items, :width] for field, width in zip(self.fields, widths, strict=True))
-        found = np.concatenate([np.zeros((len(items), 1), np.int32), *blocks], 1)
-        # A term of one item, such as a serial number, matches nothing. One of nearly all items matches anything.
-        frequency = self._frequency.data.take(found)
-        item, column = np.divmod(
-            kept := np.flatnonzero((frequency > 1) & (frequency <= COMMON * count)), found.shape[1]
-        )
-        field = np.repeat(np.arange(len(widths)), widths)[column - 1]
-        rarity, row = np.log((count + 1) / frequency.take(kept)), item * len(widths) + field
-        values = np.empty(len(kept), TERM)
-        values["term"], values["weight"] = found.take(kept), rarity / np.sqrt(np.bincount(row, rarity**2))[row]
-        return Ragged.from_owners(row, values, len(items) * len(widths))
+    def weighted(self, items: Array) -> Terms:
+        """A vector for each item and each of `fields`: its TF-IDF there, which has length 1."""
+        derived, (words, tags, buckets) = self._current(), self._fields.values()
+        return Terms(*_weighted(longs(items), words.data, tags.data, buckets.data, derived.used, derived.rarity))
 
-    def of_pool(self, items: Array) -> Ragged:
-        """`weighted`, for items that are asked for again and again."""
-        if self._pools_of is not (counts := self._whole["content.counts"]):  # Each change of a term replaces it.
-            self._pools, self._pools_of = {}, counts
-        return cached(self._pools, items.tobytes(), lambda: self.weighted(items))
+    def inverted(self, items: Array) -> Inverted:
+        """`weighted` by term, for items that are compared again and again."""
+
+        def make() -> Inverted:
+            found = self.weighted(items)
+            places = np.repeat(np.arange(len(items), dtype=np.int32), np.diff(found.offsets[:: len(self.fields)]))
+            order = np.sort(found.terms.astype(np.int64) << 32 | np.arange(len(places))) & 0xFFFFFFFF
+            starts = np.flatnonzero(np.diff(ordered := found.terms[order], prepend=0))
+            return Inverted(ordered[starts], np.append(starts, len(order)), places[order], found.weights[order])
+
+        return cached(self._current().inverted, items.tobytes(), make)
+
+    def _current(self) -> _Derived:
+        counts = self._whole["content.counts"]  # Each change of a term replaces it.
+        if self._derived is None or self._derived.counts is not counts:
+            self._derived = _Derived(counts, self._frequency.data[: len(self.terms)])
+        return self._derived
 
     def vectors(self, items: Array) -> Array:
         """[..., VECTOR_WIDTH], centred and of length 1; zeros for an item without a vector."""
@@ -227,3 +262,25 @@ class Content:
         places = np.arange(_POSTINGS)
         source = np.where(places < lengths[:, None], places, _POSTINGS + places - lengths[:, None])
         self.postings.write(posted, np.take_along_axis(np.hstack([new, self.postings.data[posted]]), source, 1))
+
+
+@kernel
+def _weighted(
+    items: Longs1, words: Ints2, tags: Ints2, buckets: Ints2, used: Longs1, rarity: Floats1
+) -> tuple[Array, Array, Array]:
+    fields, most = (words, tags, buckets), words.shape[1] + tags.shape[1] + buckets.shape[1]
+    offsets, count = np.zeros(len(items) * len(used) + 1, np.int64), 0
+    terms, weights = np.empty(len(items) * most, np.int32), np.empty(len(items) * most, np.float32)
+    for n in range(len(items)):
+        for place in range(len(used)):
+            first, squares = count, np.float32(0)
+            for term in fields[used[place]][items[n]]:
+                if not term:
+                    break
+                terms[count], weights[count] = term, rarity[term]
+                squares += rarity[term] ** 2
+                count += rarity[term] > 0
+            for own in range(first, count):
+                weights[own] /= np.sqrt(squares)
+            offsets[n * len(used) + place + 1] = count
+    return offsets, terms[:count], weights[:count]

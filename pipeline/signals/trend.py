@@ -1,11 +1,13 @@
 """Trend: how many people have had each item, at several half-lives, decayed lazily in event time."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from freshrec.pipeline.data.arrays import Array, distinct, top, unique
 from freshrec.pipeline.data.clock import MAX_STRAYS, RECENT_TIMES, plausible_until, steady_end
+from freshrec.pipeline.data.kernels import Doubles1, Floats1, Floats2, Longs1, Longs2, kernel, longs
 from freshrec.pipeline.data.tables import Tables
 from freshrec.pipeline.settings.units import MINUTE
 
@@ -22,6 +24,14 @@ class Pool:
 
     items: Array
     log_prior: Array
+
+
+class Standing(NamedTuple):
+    """How some items stand, as of the clock."""
+
+    counts: Array  # [n, H]
+    shares: Array  # [n, H]
+    prior: Array  # [n]
 
 
 class Trend:
@@ -123,7 +133,7 @@ class Trend:
         decayed = weights * np.exp2((times - clock)[:, None] / self.half_lives)
         added = np.stack([np.bincount(inverse, column, len(rows)) for column in decayed.T], 1)
         stamps = self._times.data[rows]
-        counts = self._counts.data[rows] * self._decay(clock - stamps[:, 1]) + added
+        counts = self.counts(rows) + added
         stamps[stamps[:, 0] == 0, 0] = clock
         np.minimum.at(stamps[:, 0], inverse, times)
         stamps[:, 1] = clock
@@ -146,28 +156,23 @@ class Trend:
         order = np.lexsort((items, -log_prior))[:size]
         return Pool(items[order].astype(np.int64), log_prior[order])
 
+    def standing(self, items: Array) -> Standing:
+        whole = self._whole
+        evidence = whole["trend.evidence"] if self._fixed is None else self._fixed
+        tables = self._counts.data, self._times.data
+        mixture = self.half_lives, whole["trend.totals"], whole["trend.guards"], evidence
+        return Standing(*_standing(longs(items), *tables, self.clock, *mixture))
+
     def counts(self, items: Array) -> Array:
-        counts: Array = self._counts.data.take(items, 0) * self._decay(self.clock - self._times.data[items, 1])
-        return counts
+        return self.standing(items).counts
 
     def shares(self, items: Array) -> Array:
-        """[n, H]: each item's share of the people at each half-life.
-
-        An item's first person counts as one of a crowd, however few were active. Otherwise the only user in a quiet
-        spell would decide what is trending. And a share is at most what the count two half-lives shorter leaves
-        plausible, so that an old hit which no one wants any more does not live on its past.
-        """
-        counts, totals, (crowd, slack) = self.counts(items), self.totals(), self._whole["trend.guards"]
-        first = np.minimum(counts, 1)
-        shares: Array = (counts - first) / totals + first / np.maximum(totals, crowd)
-        np.minimum(shares[:, 2:], slack * (counts[:, :-2] + 1) / totals[:-2], out=shares[:, 2:])
-        return shares
+        """[n, H]: each item's share of the people at each half-life."""
+        return self.standing(items).shares
 
     def log_prior(self, items: Array) -> Array:
         """The log chance that the next event is of each item: a fitted mixture of its shares."""
-        evidence = self._whole["trend.evidence"] if self._fixed is None else self._fixed
-        prior = (self.shares(items) * (evidence / evidence.sum()).astype(np.float32)).sum(1)
-        log_prior: Array = np.log(prior + np.float32(1e-12))
+        log_prior: Array = np.log(self.standing(items).prior)
         return log_prior
 
     def fit(self, shares: Array, weights: Array) -> None:
@@ -192,8 +197,41 @@ class Trend:
         ages: Array = (self.clock - times) * (times > 0)
         return ages
 
-    def _decay(self, elapsed: Array) -> Array:
-        # The floor keeps counts out of the denormal range, where arithmetic is a hundred times slower.
-        rates = (-1 / self.half_lives).astype(np.float32)
-        decay: Array = np.exp2(np.maximum(elapsed.astype(np.float32)[:, None] * rates, -60))
-        return decay
+
+@kernel
+def _standing(
+    items: Longs1,
+    stored: Floats2,
+    times: Longs2,
+    clock: int,
+    half_lives: Doubles1,
+    totals: Doubles1,
+    guards: Floats1,
+    evidence: Doubles1,
+) -> tuple[Array, Array, Array]:
+    """An item's first person counts as one of a crowd, however few were active.
+
+    Otherwise the only user in a quiet spell would decide what is trending. And a share is at most what the count two
+    half-lives shorter leaves plausible, so that an old hit which no one wants any more does not live on its past.
+    """
+    width, one, crowd, slack = len(half_lives), np.float32(1), guards[0], guards[1]
+    counts, shares = np.empty((len(items), width), np.float32), np.empty((len(items), width), np.float32)
+    prior, factors, all_evidence = np.empty(len(items), np.float32), np.empty((4, width), np.float32), 0.0
+    for h in range(width):
+        all_evidence += evidence[h]
+    rate, of_all, of_crowd, weight = factors[0], factors[1], factors[2], factors[3]
+    for h in range(width):
+        rate[h], of_all[h], of_crowd[h] = -1 / half_lives[h], 1 / (totals[h] + 1), 1 / max(totals[h] + 1, crowd)
+        weight[h] = evidence[h] / all_evidence
+    for n in range(len(items)):
+        elapsed, total = np.float32(clock - times[items[n], 1]), np.float32(1e-12)
+        for h in range(width):
+            # The floor keeps counts out of the denormal range, where arithmetic is a hundred times slower.
+            count = stored[items[n], h] * np.exp2(max(elapsed * rate[h], np.float32(-60)))
+            share = (count - min(count, one)) * of_all[h] + min(count, one) * of_crowd[h]
+            if h >= 2:
+                share = min(share, slack * (counts[n, h - 2] + one) * of_all[h - 2])
+            counts[n, h], shares[n, h] = count, share
+            total += share * weight[h]
+        prior[n] = total
+    return counts, shares, prior

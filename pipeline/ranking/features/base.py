@@ -20,13 +20,12 @@ class FeatureInputs:
         both = np.concatenate([self.items, context.recent["item"]], 1)
         self.rows, self.places = distinct(both, len(context.signals.items))
         """The distinct items [U] among the candidates and the recent events, and the place [Q, C + L] of each."""
-        self._described: dict[ItemDescriber, tuple[Array, Array]] = {}
+        self._described: dict[ItemDescriber, Array] = {}
 
-    def described(self, describe: ItemDescriber) -> tuple[Array, Array]:
-        """What `describe` says of the candidates [Q, C, n] and of the recent items [Q, L, n]. It runs only once."""
+    def described(self, describe: ItemDescriber) -> Array:
+        """[U, n]: what `describe` says of the distinct items. It runs only once."""
         if describe not in self._described:
-            values, count = describe(self.context, self.rows), self.items.shape[1]
-            self._described[describe] = values.take(self.places[:, :count], 0), values.take(self.places[:, count:], 0)
+            self._described[describe] = describe(self.context, self.rows)
         return self._described[describe]
 
 
@@ -42,7 +41,7 @@ class FeatureGroup:
     """Whether only the blend for carts takes them in."""
 
     def compute(self, inputs: FeatureInputs, out: Array) -> None:
-        """Write the features into `out` [Q, C, names], which holds zeros."""
+        """Write the features into `out` [names, Q, C], which holds zeros."""
         raise NotImplementedError
 
     def reasons(self, context: Context, items: Array) -> Array:
@@ -58,6 +57,8 @@ class EvidenceFeatures(FeatureGroup):
     """Brings a typical sum near 1."""
 
     def compute(self, inputs: FeatureInputs, out: Array) -> None:
-        for place, name in enumerate(self.names):
-            if (summed := inputs.evidence.get(f"{self.source}.{name}")) is not None:
-                out[..., place] = np.log1p(summed * self.scale)
+        if f"{self.source}.{self.names[0]}" in inputs.evidence:
+            np.stack([inputs.evidence[f"{self.source}.{name}"] for name in self.names], out=out)
+            out *= self.scale
+            out += 1
+            np.log(out, out=out)  # On most processors `log1p` has no vector instructions.

@@ -1,5 +1,7 @@
 """How like the user's recent items each candidate is in its words, its tags and its vector."""
 
+import numpy as np
+
 from freshrec.pipeline.data.arrays import Array
 from freshrec.pipeline.ranking.features.base import FeatureGroup, FeatureInputs
 from freshrec.pipeline.signals.content import FIELDS
@@ -17,7 +19,6 @@ class ContentFeatures(FeatureGroup):
 
     def compute(self, inputs: FeatureInputs, out: Array) -> None:
         if content := inputs.context.signals.content:
-            found = _SCALE * inputs.context.profiles.by_field(inputs.items)
-            for place, field in enumerate(content.fields):
+            for field, found in zip(content.fields, inputs.context.profiles.by_field(inputs.items), strict=True):
                 first = list(FIELDS).index(field) * len(_KINDS)
-                out[..., first : first + len(_KINDS)] = found[:, :, place]
+                np.multiply(found, _SCALE, out=out[first : first + len(_KINDS)])

@@ -1,18 +1,32 @@
 """What the model says of each candidate, and how near its vector is to those of the user's recent items."""
 
 import numpy as np
-import torch.nn.functional as F
-from torch import Tensor
 
 from freshrec.pipeline.data.arrays import Array
-from freshrec.pipeline.models.base import Model
-from freshrec.pipeline.models.embedding import spread
+from freshrec.pipeline.data.kernels import (
+    Floats2,
+    Floats3,
+    Ints2,
+    Longs1,
+    Longs2,
+    Out3,
+    add_scaled,
+    add_unit,
+    dot,
+    dot_rows,
+    fading,
+    floats,
+    kernel,
+    longs,
+)
+from freshrec.pipeline.models.embedding import products
 from freshrec.pipeline.ranking.features.base import FeatureGroup, FeatureInputs
-from freshrec.pipeline.retrieval.context import RECENCY, Context
+from freshrec.pipeline.retrieval.context import Context
 
 TASTE = "your taste"
 _NEIGHBOURS_BORROWED = 16
-_TASTE_WEIGHTS = np.array([[0.2], [0.75], [0.97]], np.float32) ** RECENCY
+_LAST_ITEMS = 10
+_TASTE_DECAYS = np.array([0.2, 0.75, 0.97], np.float32)
 
 
 class ModelFeatures(FeatureGroup):
@@ -27,20 +41,16 @@ class ModelFeatures(FeatureGroup):
     def compute(self, inputs: FeatureInputs, out: Array) -> None:
         if (encoding := inputs.context.encoding) is None:
             return
-        model, interests = encoding.model, encoding.interests
-        candidates = model.tensor(inputs.items)
-        vectors = model.items(candidates)  # [Q, C, d]
-        length, score = vectors.norm(dim=2), model.score(encoding.vectors, candidates)
-        found = score.new_zeros((len(out), len(self.names), out.shape[1]))  # Products are fastest in this order.
-        found[:, 0] = score - model.score(encoding.vectors, candidates[:, :1] * 0)
-        found[:, 1] = length
-        last = F.normalize(model.items(encoding.histories.items[:, :10]), dim=2)
-        cosines = last @ vectors.mT / length.clamp(min=1e-6)[:, None]
-        found[:, 2], found[:, 3] = cosines[:, 0], cosines.amax(1).clamp(min=0)
-        first = (interests.vectors * interests.mask[..., None])[:, :4]
-        found[:, 4 : 4 + first.shape[1]] = first @ vectors.mT
-        found[:, 8:] = _tastes(model, inputs)
-        out[:] = found.mT.cpu().numpy()
+        model, context, items = encoding.model, inputs.context, inputs.items
+        vectors, covisits, interests = model.items.vectors.data, context.signals.covisits, encoding.interests
+        # Row 0 stands for an untrained item, whose score is the zero of the others.
+        scores = model.score(encoding.vectors, model.tensor(np.hstack([items[:, :1] * 0, items]))).cpu().numpy()
+        np.subtract(scores[:, 1:], scores[:, :1], out=out[0])
+        _nearness(vectors, items, encoding.histories.items.cpu().numpy(), out[1:4])
+        first = floats((interests.vectors.cpu().numpy() * interests.mask.cpu().numpy()[..., None])[:, :4])
+        out[4 : 4 + first.shape[1]] = products(vectors, items, first).swapaxes(0, 1)
+        borrowed = _borrowed(vectors, longs(inputs.rows), covisits.neighbours.data, covisits.counts.data)
+        _tastes(borrowed, inputs.places, fading(context.liked, _TASTE_DECAYS), out[8:])
 
     def reasons(self, context: Context, items: Array) -> Array:
         """The nearest interest, numbered from 1 as `interests` lists them, if the model has any."""
@@ -52,15 +62,52 @@ class ModelFeatures(FeatureGroup):
         return labels
 
 
-def _tastes(model: Model, inputs: FeatureInputs) -> Tensor:
-    """[Q, 3, C]: each candidate's cosine with three means of the recent items, from short-term to long-term."""
-    covisits, recent, rows = inputs.context.signals.covisits, inputs.context.recent, inputs.rows
-    # A new or rare item's own vector is barely trained, so it borrows those of the items that it is visited with.
-    near = covisits.counts.data[rows, 0, :_NEIGHBOURS_BORROWED]
-    shares = model.tensor(near / (near.sum(1, keepdims=True) + 1))
-    neighbours = model.tensor(covisits.neighbours.data[rows, :_NEIGHBOURS_BORROWED].astype(np.int64))
-    borrowed = F.normalize(model.items.mix(neighbours, shares) + model.items(model.tensor(rows)), dim=1)
-    theirs, own = spread(borrowed, model.tensor(inputs.places)).split([inputs.items.shape[1], recent.shape[1]], 1)
-    weights = model.tensor((recent["weight"] > 0)[:, None] * _TASTE_WEIGHTS[:, : recent.shape[1]])  # [Q, 3, L]
-    cosines: Tensor = F.normalize(weights @ own, dim=2) @ theirs.mT
-    return cosines
+@kernel
+def _nearness(vectors: Floats2, items: Longs2, history: Longs2, out: Out3) -> None:
+    """Each candidate's length, and its cosine with the last item and with the nearest of the last few."""
+    found = np.empty(items.shape[1], np.float32)
+    for q in range(len(items)):
+        length, last, best = out[0, q], out[1, q], out[2, q]
+        for c in range(len(found)):
+            length[c] = np.sqrt(dot(vectors[items[q, c]], vectors[items[q, c]]))
+        for n in range(min(history.shape[1], _LAST_ITEMS)):
+            if history[q, n]:
+                own = vectors[history[q, n]]
+                dot_rows(own, vectors, items[q], found)
+                own_length = max(np.sqrt(dot(own, own)), np.float32(1e-12))
+                for c in range(len(found)):
+                    found[c] /= own_length * max(length[c], np.float32(1e-6))
+                    best[c] = max(best[c], found[c])
+                if not n:
+                    add_scaled(last, np.float32(1), found)
+
+
+@kernel
+def _borrowed(vectors: Floats2, rows: Longs1, neighbours: Ints2, counts: Floats3) -> Array:
+    """[U, d] of length 1. A new or rare item's own vector is barely trained, so it borrows its co-visited items'."""
+    found, width = np.zeros((len(rows), vectors.shape[1]), np.float32), min(neighbours.shape[1], _NEIGHBOURS_BORROWED)
+    mixed = np.empty(vectors.shape[1], np.float32)
+    for u, row in enumerate(rows):
+        total = np.float32(1)
+        for n in range(width):
+            total += counts[row, 0, n]
+        for i in range(len(mixed)):
+            mixed[i] = vectors[row, i]
+        for n in range(width):
+            if neighbours[row, n]:
+                add_scaled(mixed, counts[row, 0, n] / total, vectors[neighbours[row, n]])
+        add_unit(found[u], mixed)
+    return found
+
+
+@kernel
+def _tastes(borrowed: Floats2, places: Longs2, weights: Floats3, out: Out3) -> None:
+    """Each candidate's cosine with three means of the recent items, from short-term to long-term."""
+    count = out.shape[2]
+    for q in range(len(places)):
+        for m in range(len(out)):
+            mean = np.zeros((2, borrowed.shape[1]), np.float32)
+            for n in range(weights.shape[2]):
+                add_scaled(mean[0], weights[q, m, n], borrowed[places[q, count + n]])
+            add_unit(mean[1], mean[0])
+            dot_rows(mean[1], borrowed, places[q, :count], out[m, q])

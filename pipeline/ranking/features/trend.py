@@ -3,6 +3,7 @@
 import numpy as np
 
 from freshrec.pipeline.data.arrays import Array
+from freshrec.pipeline.data.kernels import Floats1, Floats2, Longs2, Out3, kernel
 from freshrec.pipeline.ranking.features.base import FeatureGroup, FeatureInputs
 from freshrec.pipeline.retrieval.context import Context
 from freshrec.pipeline.settings.units import HOUR
@@ -18,7 +19,7 @@ class TrendFeatures(FeatureGroup):
     initial_weights = frozendict(prior=0.8, new=-0.5)
 
     def compute(self, inputs: FeatureInputs, out: Array) -> None:
-        out[:] = inputs.described(describe_trend)[0]
+        _spread(inputs.described(describe_trend), inputs.places, out)
 
 
 def describe_trend(context: Context, items: Array) -> Array:
@@ -44,8 +45,29 @@ def _stand_in(trend: Trend, waiting: int) -> Array:
 
 def _described(trend: Trend, items: Array) -> Array:
     """The log prior; each half-life's share against it; the logs of count, age and idle time; and a 0."""
-    counts, log_prior = trend.counts(items), np.maximum(trend.log_prior(items), -16)[:, None]
-    # Half an event on both sides pulls the lift of a thin count towards 0.
-    lift = np.log((counts + 0.5) / (np.exp(log_prior) * trend.totals() + 0.5))
-    ages = np.log1p(trend.ages(items) / HOUR)
-    return np.concatenate([log_prior, lift, np.log1p(counts[:, -1:]), ages, 0 * log_prior], 1, dtype=np.float32)
+    standing = trend.standing(items)
+    found = _before_logs(standing.counts, standing.prior, trend.totals(), trend.ages(items))
+    np.log(found, out=found)
+    return found
+
+
+@kernel
+def _before_logs(counts: Floats2, priors: Floats1, totals: Floats1, ages: Longs2) -> Array:
+    width, half = counts.shape[1], np.float32(0.5)
+    found = np.ones((len(counts), width + 5), np.float32)
+    for n in range(len(counts)):
+        found[n, 0] = prior = max(priors[n], np.float32(np.exp(-16)))
+        for h in range(width):  # Half an event on both sides pulls the lift of a thin count towards 0.
+            found[n, 1 + h] = (counts[n, h] + half) / (prior * totals[h] + half)
+        found[n, width + 1] += counts[n, width - 1]
+        found[n, width + 2] += ages[n, 0] / HOUR
+        found[n, width + 3] += ages[n, 1] / HOUR
+    return found
+
+
+@kernel
+def _spread(described: Floats2, places: Longs2, out: Out3) -> None:
+    for q in range(len(places)):
+        for feature in range(len(out)):
+            for c in range(out.shape[2]):
+                out[feature, q, c] = described[np.uint64(places[q, c]), feature]

@@ -16,5 +16,5 @@ def propose(context: Context, search: Search) -> Proposals:
     if context.encoding is None or search.only_pool:
         return Proposals(np.zeros((len(context.queries), 0), np.int64))
     return Proposals(
-        best_of_pool(context, search, _WEIGHT * context.affinities(search.pool), _COUNT)[0], extra_places=10
+        best_of_pool(context, search, context.affinities(search.pool), _WEIGHT, _COUNT)[0], extra_places=10
     )

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from freshrec.pipeline.data.arrays import Array, member, top
+from freshrec.pipeline.data.arrays import Array, top
+from freshrec.pipeline.data.kernels import among, ints
 from freshrec.pipeline.retrieval.context import Context, Encoding
 from freshrec.pipeline.retrieval.eligibility import Eligibility
 from freshrec.pipeline.retrieval.index import Index
@@ -20,7 +21,7 @@ def propose(context: Context, search: Search) -> Proposals:
         return Proposals(np.broadcast_to(np.append(pool.items, 0), (len(context.queries), len(pool.items) + 1)))
     # Where seen items may come again, more places are left for the user's own history.
     count = search.size * (13 if eligibility.hides_history else 8) // 20
-    picks, scores = best_of_pool(context, search, _MODEL_WEIGHT * context.affinities(pool), count)
+    picks, scores = best_of_pool(context, search, context.affinities(pool), _MODEL_WEIGHT, count)
     if encoding is None or not search.index:
         return Proposals(picks)
     tail, tail_scores = _from_index(context, encoding, search.index, eligibility, picks)
@@ -33,7 +34,7 @@ def _from_index(
 ) -> tuple[Array, Array]:
     """[Q, n] items that are not among the picks, and their scores as in the pool; 0 and -inf for none."""
     tail = np.sort(index.nearest(encoding.model.probes(encoding.vectors)), 1)
-    new = (np.diff(tail, prepend=0) > 0) & ~member(tail, picks) & eligibility.each(context.blocked, tail)
+    new = (np.diff(tail, prepend=0) > 0) & ~among(tail, ints(picks)) & eligibility.each(context.blocked, tail)
     scores = context.signals.trend.log_prior(tail.ravel()).reshape(tail.shape) + _MODEL_WEIGHT * encoding.affinities(
         tail
     )

@@ -82,7 +82,7 @@ def _alike_in_content(content: Content, rows: Array, row: int) -> Array:
     if not content or not len(rows):
         return np.zeros(len(rows), np.float32)
     profile = Profiles(content, np.array([[row]]), np.ones((1, 1, 1), np.float32))
-    cosines: Array = profile.by_field(rows[None])[0, :, :, 0].mean(1)
+    cosines: Array = profile.by_field(rows[None])[:, 0, 0].mean(0)
     return cosines
 
 

@@ -27,7 +27,7 @@ def cosines(content, names):
     """[fields, n, n]."""
     rows = content.items.find(names)
     profiles = Profiles(content, rows[:, None], np.ones((len(rows), 1, 1), np.float32))
-    return profiles.by_field(np.tile(rows, (len(rows), 1)))[..., 0].transpose(2, 0, 1)
+    return profiles.by_field(np.tile(rows, (len(rows), 1)))[:, 0]
 
 
 def slow_cosines(sets, count):
