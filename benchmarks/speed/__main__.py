@@ -13,7 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.speed import commands, formats, learning, loading, serving
+from benchmarks.speed import commands, formats, learning, loading, memory, serving
 from benchmarks.speed.bench import Bench, Part, rows_of
 from benchmarks.tables import table
 from tests.services import Kafka, Postgres
@@ -28,6 +28,7 @@ PARTS: dict[str, Part] = {
     "file": loading.from_file,
     "replay": learning.replay,
     "ranks": learning.ranks,
+    "memory": memory.memory,
     "lists": serving.lists,
     "rules": serving.rules,
     "index": serving.index,

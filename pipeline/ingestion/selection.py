@@ -1,13 +1,14 @@
 """Reading the stored events that a refresh or a view takes in. A column says whose task was set aside."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+import numpy as np
 import polars as pl
 from sqlalchemy import Connection
 
 from freshrec.pipeline.data.schemas import EVENT_SCHEMA
-from freshrec.pipeline.store.events import read_events
+from freshrec.pipeline.store.events import read_events, stream_events
 from freshrec.pipeline.store.tasks import ORIGIN, Task, tasks_after
 from freshrec.pipeline.store.versions import Version
 
@@ -17,6 +18,17 @@ def events_of_tasks(conn: Connection, tasks: Sequence[Task]) -> pl.DataFrame:
     runs = [list(run) for _, run in groupby(tasks, lambda task: task.set_aside)]
     frames = [read_events(conn, run[0].after, run[-1].cutoff).with_columns(set_aside=run[0].set_aside) for run in runs]
     return pl.concat(frames) if frames else pl.DataFrame(schema={**EVENT_SCHEMA, "set_aside": pl.Boolean})
+
+
+def stream_tasks(conn: Connection, last: Task) -> Iterator[pl.DataFrame]:
+    """The events of every task up to this one, a span of time after another."""
+    tasks = [task for task in tasks_after(conn, 0) if task.id <= last.id]
+    ends, batches, set_aside = np.array([(task.end, task.batch, task.set_aside) for task in tasks]).T
+    for events in stream_events(conn, ORIGIN.end, last.end):
+        events = events.filter(pl.col("batch") <= last.batch)
+        # An event belongs to the first task that covers both its time and its batch.
+        task = np.maximum(ends.searchsorted(events["timestamp"], "right"), batches.searchsorted(events["batch"]))
+        yield events.drop("batch").with_columns(set_aside=pl.Series(set_aside[task] > 0))
 
 
 def events_after_version(conn: Connection, version: Version | None) -> pl.DataFrame:

@@ -1,10 +1,10 @@
 """Stored events. Polars is imported on use, because `status` needs only the counts."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Connection, Select, delete, func, literal, select, union_all
+from sqlalchemy import BigInteger, ColumnElement, Connection, Select, delete, func, literal, select, true, union_all
 lazy import polars as pl
 
 from freshrec.pipeline.settings.units import SECOND
@@ -16,6 +16,7 @@ from freshrec.pipeline.store.tasks import Cutoff
 lazy from freshrec.pipeline.data.schemas import EVENT_SCHEMA
 
 IDENTITY = events.primary_key.columns.keys()
+_EVENTS_AT_ONCE = 250_000
 _time, _batch = events.c.timestamp, events.c.batch
 
 
@@ -59,6 +60,19 @@ def add_events(conn: Connection, frame: pl.DataFrame, ledger: Ledger) -> int:
 def read_events(conn: Connection, after: Cutoff, upto: Cutoff | None = None) -> pl.DataFrame:
     """The events that `upto` covers (all, if None) and `after` does not, in any order."""
     return _frame(conn, *(_select().where(part) for part in _between(after, upto)))
+
+
+def stream_events(conn: Connection, start: int, end: int | None = None) -> Iterator[pl.DataFrame]:
+    """The events from `start` until before `end` with their `batch`, a span of time after another. One may be empty."""
+    schema, within = {**EVENT_SCHEMA, "batch": pl.Int64}, true() if end is None else _time < end
+    while True:
+        later = select(_time).where(_time > start, within).order_by(_time)
+        stop = conn.scalar(later.offset(_EVENTS_AT_ONCE).limit(1))
+        span = (_time >= start) & (within if stop is None else _time < stop)
+        yield read_frame(conn, _select().add_columns(_batch).where(span), schema)
+        if stop is None:
+            return
+        start = stop
 
 
 def read_batches(conn: Connection, after_batch: int) -> pl.DataFrame:
@@ -140,6 +154,13 @@ def newest_times(conn: Connection, n: int, before: int | None = None) -> list[in
     """The newest `n` timestamps, ascending."""
     query = select(_time) if before is None else select(_time).where(_time < before)
     return list(reversed(conn.scalars(query.order_by(_time.desc()).limit(n)).all()))
+
+
+def time_before(conn: Connection, moment: int, events_back: int) -> int | None:
+    """The time of the event that has so many others between it and `moment`; None if there are too few."""
+    earlier = select(_time).where(_time < moment).order_by(_time.desc())
+    found: int | None = conn.scalar(earlier.offset(events_back).limit(1))
+    return found
 
 
 def time_range(conn: Connection) -> tuple[int, int] | None:

@@ -3,7 +3,7 @@
 import numpy as np
 from sqlalchemy import Connection
 
-from freshrec.pipeline.data.arrays import unique
+from freshrec.pipeline.data.arrays import Array, unique
 from freshrec.pipeline.settings.operating import RetentionSettings
 from freshrec.pipeline.settings.units import wall_clock
 from freshrec.pipeline.store import memories, versions
@@ -18,6 +18,7 @@ from freshrec.pipeline.versions import checkpoints
 from freshrec.pipeline.versions.users import memory_rows
 
 _USERS_AT_ONCE = 50_000
+_EVENTS_AT_ONCE = 500_000
 
 
 def commit(
@@ -31,27 +32,27 @@ def commit(
     if ancestor and checkpoints.snapshot_due(ancestor.checkpoint):
         index.partition(job.settings, made.learner.rng)  # Replicas build the index anew from a snapshot anyway.
     checkpoint, chunks = checkpoints.pack(loaded.parts, number, ancestor.checkpoint if ancestor else None)
-    active = unique(timelines.owner[made.fresh])
-    written = unique(np.concatenate([active, made.merged]))
     with store.write() as conn:
         now_live = number if verdict.accepted else job.live.version
         held = job.live.held and not verdict.accepted
         versions.raise_fence(conn, job.live.fence, version=now_live, newest=number, held=held)
+        root = ancestor.root if ancestor else number
+        users, events = _add_users(conn, made, freed, number, root)
         version = Version(
             number=number,
             created_at=wall_clock(),
             parent=job.live.version,
-            root=ancestor.root if ancestor else number,
+            root=root,
             skipped=_skipped(conn, ancestor, number),
             first_task=ancestor.last_task + 1 if ancestor else 1,
             last_task=job.last.id,
             cutoff=job.last.cutoff,
             clock=signals.trend.clock,
-            events=int((timelines.events.values["muted"][made.fresh] == 0).sum()),
+            events=events,
             settings=loaded.settings.record(),
             metrics=metrics
             | {
-                "users": len(active),
+                "users": users,
                 "excludes_seen": float(signals.excludes_seen),
                 "lacks_goal": float(signals.lacks_goal),
             },
@@ -66,13 +67,26 @@ def commit(
             merged_until=job.merged_until,
         )
         versions.add_version(conn, version, chunks)
-        for users in np.split(written, range(_USERS_AT_ONCE, len(written), _USERS_AT_ONCE)):
-            memories.add_memories(conn, memory_rows(timelines.take(users).without(freed), number, version.root))
         memories.add_exemplars(conn, exemplars.to_rows(made.learner.exemplars, timelines, number))
         if not verdict.accepted:
             record_refusal(conn, job, verdict.reason, verdict.noise)
         retention.prune(conn, keep)
     return version
+
+
+def _add_users(conn: Connection, made: NextVersion, freed: Array, number: int, root: int) -> tuple[int, int]:
+    """Store the rows of the users who have changed. Count those with a new event, and the events that were learned."""
+    users = events = 0
+    for timelines, fresh, merged in made.slices():
+        active = unique(timelines.owner[fresh])
+        users, events = users + len(active), events + int((timelines.events.values["muted"][fresh] == 0).sum())
+        written = unique(np.concatenate([active, merged]))
+        part = (
+            np.cumsum(timelines.events.lengths[written]) // _EVENTS_AT_ONCE + np.arange(len(written)) // _USERS_AT_ONCE
+        )
+        for some in np.split(written, np.flatnonzero(np.diff(part)) + 1):
+            memories.add_memories(conn, memory_rows(timelines.take(some).without(freed), number, root))
+    return users, events
 
 
 def _skipped(conn: Connection, ancestor: Version | None, number: int) -> list[int]:

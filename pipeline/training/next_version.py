@@ -1,30 +1,32 @@
 """Reading what a refresh starts from: the live version and a window, or nothing and all of history."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import polars as pl
 from sqlalchemy import Connection
 
 from freshrec.pipeline.data.arrays import Array
-from freshrec.pipeline.data.timelines import LEAST_EVENTS
+from freshrec.pipeline.data.timelines import LEAST_EVENTS, Timelines
 from freshrec.pipeline.errors import NotEnoughDataError
 from freshrec.pipeline.evaluation.record import TrackRecord
-from freshrec.pipeline.ingestion.selection import events_of_tasks
+from freshrec.pipeline.ingestion.selection import events_of_tasks, stream_tasks
 from freshrec.pipeline.settings.operating import DeviceSettings
 from freshrec.pipeline.signals.content import Content
 from freshrec.pipeline.store.catalogue import current_revision, read_items
 from freshrec.pipeline.store.events import newest_times
 from freshrec.pipeline.store.memories import read_exclusions, read_exemplars
 from freshrec.pipeline.store.merges import merges_between, with_owners
-from freshrec.pipeline.store.tasks import tasks_after
 from freshrec.pipeline.training.exemplars import locate
+from freshrec.pipeline.training.history import History
 from freshrec.pipeline.training.jobs import Job
 from freshrec.pipeline.training.learning import Learner
 from freshrec.pipeline.versions.exclusions import apply_exclusions
 from freshrec.pipeline.versions.loaded import LoadedVersion
 from freshrec.pipeline.versions.merges import apply_merges
-from freshrec.pipeline.versions.pruned import with_pruned_events
+from freshrec.pipeline.versions.pruned import pruned_events
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,16 @@ class NextVersion:
     record: TrackRecord
     merged: Array
     """The users whose stored timelines a merge has changed, as rows of the learner's timelines."""
+    history: History | None = None
+    """Of a training from nothing."""
+
+    def slices(self) -> Iterator[tuple[Timelines, Array, Array]]:
+        """Each slice's timelines, with its `fresh` and its `merged`. The last is the learner's."""
+        if self.history is not None:
+            for number in range(len(self.history) - 1):
+                timelines = self.history[number]
+                yield timelines, np.arange(len(timelines.time)), self.merged[:0]
+        yield self.learner.timelines, self.fresh, self.merged
 
     def span(self, job: Job) -> tuple[int, int]:
         """The event time that the job's events fill.
@@ -74,22 +86,20 @@ def from_live(conn: Connection, job: Job, live: LoadedVersion, rng: np.random.Ge
 
 
 def from_nothing(conn: Connection, job: Job, hardware: DeviceSettings, rng: np.random.Generator) -> NextVersion:
-    """An untrained version, with every event up to the job's last task."""
+    """An untrained version, with every event up to the job's last task. The learner has the history's last slice."""
     loaded = LoadedVersion(job.settings, hardware)
-    tasks = [task for task in tasks_after(conn, 0) if task.id <= job.last.id]
-    events = with_owners(conn, loaded.users.weighed(events_of_tasks(conn, tasks)), job.merged_until)
-    users, owners, records = loaded.users.encode_weighed(with_pruned_events(conn, events, job.parent, job.merged_until))
-    del events
-    timelines, fresh = loaded.users.decode({}, users).merged(owners, records)
-    timelines = timelines.excluding(read_exclusions(conn))
-    if (liked := int(timelines.liked.sum())) < LEAST_EVENTS:
+    stored = (with_owners(conn, loaded.users.weighed(part), job.merged_until) for part in stream_tasks(conn, job.last))
+    pruned = pruned_events(conn, job.parent, job.merged_until)
+    history = History(chain(stored, pruned), loaded.users, read_exclusions(conn))
+    if history.liked < LEAST_EVENTS:
         raise NotEnoughDataError(
-            f"There is not enough data to train on: {liked} of the {LEAST_EVENTS} events needed at the least. "
+            f"There is not enough data to train on: {history.liked} of the {LEAST_EVENTS} events needed at the least. "
             "Ingest more events."
         )
     _follow_catalogue(conn, loaded.signals.content)
-    learner = Learner(loaded.weights, loaded.ranker, timelines, fresh[:0], job.settings, rng)
-    return NextVersion(loaded, learner, fresh, TrackRecord({}), merged=fresh[:0])
+    fresh, none = np.arange(len(history[-1].time)), np.zeros(0, np.int64)
+    learner = Learner(loaded.weights, loaded.ranker, history[-1], none, job.settings, rng)
+    return NextVersion(loaded, learner, fresh, TrackRecord({}), merged=none, history=history)
 
 
 def _follow_catalogue(conn: Connection, content: Content) -> None:

@@ -106,7 +106,8 @@ class Refresher:
         with self.store.read() as conn:
             made = next_version.from_nothing(conn, job, self.settings, rng)
             made.loaded.weights.extend_graph(conn)
-        made.learner.train_base(made.fresh, job.last.end, job.window, made.record)
+        assert made.history is not None
+        made.learner.train_base(made.history, job.last.end, job.window, made.record)
         return made
 
     def _commit(self, job: Job, made: NextVersion, verdict: Verdict, metrics: dict[str, float]) -> Version:

@@ -35,7 +35,13 @@ class Finetune:
         """Train the model, and return the timelines with the active users' new memories."""
         data = self.prepare(data)
         examples = Examples(self.model, data, self.replay(data), self.settings)
-        train(self.model, examples, self.loss, self.passes(epochs, max(len(examples.fresh), 1)), self.rng)
+        events = data.quota.total if data.quota else len(examples.fresh)
+        train(self.model, examples, self.loss, self.passes(epochs, max(events, 1)), self.rng)
+        return self.remember(data)
+
+    def remember_only(self, data: TrainingData) -> Timelines:
+        """The same with no training."""
+        self.model.start(np.zeros(0, np.int64), data.timelines, self.rng)
         return self.remember(data)
 
     def passes(self, epochs: int, events: int) -> int:

@@ -19,6 +19,14 @@ _PERIOD_EVENTS = 16_384
 
 
 @dataclass(frozen=True)
+class Quota:
+    """Of a training that goes through its users slice by slice: the examples of one slice, and of all."""
+
+    own: int
+    total: int
+
+
+@dataclass(frozen=True)
 class TrainingData:
     """What one step of a refresh learns from. Positions ascend."""
 
@@ -31,6 +39,7 @@ class TrainingData:
     negatives: Negatives
     held_out: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     """The positions of new events that must not be targets."""
+    quota: Quota | None = None
 
 
 @dataclass(frozen=True)
@@ -53,7 +62,7 @@ def trainable(timelines: Timelines, positions: Array, limit: int) -> Array:
     """The newest `limit` usable events, and no more than a fair number for one user."""
     positions = usable(timelines, positions)
     positions = positions[rank_in_run(timelines.owner[positions][::-1])[::-1] < _PER_USER]
-    return np.sort(positions[np.argsort(timelines.time[positions], kind="stable")[-limit:]])
+    return np.sort(positions[np.argsort(timelines.time[positions], kind="stable")[max(0, len(positions) - limit) :]])
 
 
 class Examples:
@@ -62,7 +71,8 @@ class Examples:
     def __init__(self, model: Model, data: TrainingData, replayed: Array, settings: TrainingSettings) -> None:
         self.model, self.timelines, self.settings, self._negatives = model, data.timelines, settings, data.negatives
         timelines, reach = data.timelines, len(model.target_weights)
-        self.fresh = trainable(timelines, data.fresh[~np.isin(data.fresh, data.held_out)], settings.max_examples)
+        limit = data.quota.own if data.quota else settings.max_examples
+        self.fresh = trainable(timelines, data.fresh[~np.isin(data.fresh, data.held_out)], limit)
         self.replayed = replayed
         self._is_target = np.zeros(len(timelines.time) + reach, bool)
         self._is_target[self.fresh] = True

@@ -1,6 +1,6 @@
 """Events that retention has deleted. Users' timelines still hold them, and a rebuild takes them from there."""
 
-from contextlib import suppress
+from collections.abc import Iterator
 from itertools import batched
 
 import numpy as np
@@ -18,43 +18,51 @@ from freshrec.pipeline.store.versions import Version, list_versions
 from freshrec.pipeline.versions.checkpoints import read_part
 from freshrec.pipeline.versions.users import TimelineReader
 
-_USERS_AT_ONCE = 50_000
+_USERS_AT_ONCE = 2_000
+_IDENTITY = ["user_id", "item_id", "timestamp", "type"]
 
 
-def with_pruned_events(
-    conn: Connection, weighed: pl.DataFrame, live: Version | None, merged_until: int
-) -> pl.DataFrame:
-    """The stored events, as `TimelineReader.weighed` gives them, with the deleted ones that timelines have.
+def pruned_events(conn: Connection, live: Version | None, merged_until: int) -> Iterator[pl.DataFrame]:
+    """The events in timelines that are old enough to have been deleted, as the merges up to a time have left them.
 
-    Both follow the merges up to `merged_until`.
+    They are as `TimelineReader.weighed` gives them, but their `event_type` is null: a timeline has only its code.
     """
     before = read_ledger(conn).pruned_before
     if before is None or live is None:
-        return weighed
+        return
     # Every kept version has learned what was deleted, so another can stand in for a live one that is damaged.
     for version in (live, *reversed(list_versions(conn))):
-        with suppress(DamagedVersionError):
+        try:
             read_part(conn, version, "vocabularies", (vocabularies := Vocabularies()).tables)
-            settings = recorded_settings(version.settings)
-            reader = TimelineReader(version, vocabularies, settings, settings.dimension)
-            groups = batched(list_users(conn, version), _USERS_AT_ONCE, strict=False)
-            frames = [_events(reader.read(conn, users), vocabularies, before) for users in groups]
-            pruned = pl.concat([weighed.clear(), *frames], how="diagonal_relaxed")
-            pruned = merges_between(conn, version.merged_until, merged_until).reassign(pruned)
-            return pl.concat([weighed, pruned.join(weighed, ["user_id", "item_id", "timestamp", "type"], "anti")])
-    return weighed
+        except DamagedVersionError:
+            continue
+        settings, merges = recorded_settings(version.settings), merges_between(conn, version.merged_until, merged_until)
+        reader = TimelineReader(version, vocabularies, settings, settings.dimension)
+        names = pl.Series(vocabularies.items.names), pl.Series(vocabularies.domains.names)
+        for users in batched(list_users(conn, version), _USERS_AT_ONCE, strict=False):
+            yield merges.reassign(_events(reader.read(conn, users), *names, before))
+        return
 
 
-def _events(timelines: Timelines, vocabularies: Vocabularies, before: int) -> pl.DataFrame:
+def without_repeated(events: pl.DataFrame) -> pl.DataFrame:
+    """Stored and pruned events, less the pruned ones that are still stored after all."""
+    if not events["event_type"].has_nulls():
+        return events
+    stored, pruned = events.drop_nulls("event_type"), events.filter(pl.col("event_type").is_null())
+    return pl.concat([stored, pruned.join(stored, _IDENTITY, "anti", maintain_order="left")])
+
+
+def _events(timelines: Timelines, items: pl.Series, domains: pl.Series, before: int) -> pl.DataFrame:
     old = timelines.time < before
     events = timelines.events.values[old]
     return pl.DataFrame(
         {
             "user_id": pl.Series(timelines.users, dtype=pl.String).gather(timelines.owner[old]),
-            "item_id": pl.Series(vocabularies.items.names).gather(events["item"].copy()),
+            "item_id": items.gather(events["item"].copy()),
             "timestamp": events["time"].copy(),
+            "event_type": pl.repeat(None, len(events), dtype=pl.String, eager=True),
             "rating": pl.Series(events["rating"].astype(np.float64)).fill_nan(None),
-            "domain": pl.Series(vocabularies.domains.names).gather(events["domain"].astype(np.int32)).replace("", None),
+            "domain": domains.gather(events["domain"].astype(np.int32)).replace("", None),
             "weight": events["weight"].copy(),
             "session": events["session"].astype(np.int64),
             "type": events["type"].astype(np.int64),

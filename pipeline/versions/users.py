@@ -37,6 +37,11 @@ class TimelineReader:
         users, owners, records = self.encode(events, also)
         return self.read(conn, users).merged(owners, records)
 
+    def timelines_of(self, weighed: pl.DataFrame) -> Timelines:
+        """Timelines of these events alone."""
+        users, owners, records = self.encode_weighed(weighed)
+        return self.decode({}, users).merged(owners, records)[0]
+
     def decode(self, found: Mapping[str, UserRow], users: Sequence[str]) -> Timelines:
         """Timelines from stored rows. A user with no row gets an empty one."""
         rows = [found.get(user, NO_ROW) for user in users]
@@ -57,8 +62,8 @@ class TimelineReader:
         )
         return events.select(
             *("user_id", "item_id", "timestamp", "event_type", "rating", "domain", "weight"),
-            session=pl.Series(_codes(events["session_id"])),
-            type=pl.Series(_codes(events["event_type"])),
+            session=pl.Series(codes_of(events["session_id"])),
+            type=pl.Series(codes_of(events["event_type"])),
             muted=(pl.col("set_aside") if "set_aside" in events else pl.lit(False)).cast(pl.Int64) * SET_ASIDE,
         )
 
@@ -96,7 +101,8 @@ def _rows(vocabulary: Vocabulary, names: pl.Series) -> Array:
     return _translate(names, distinct, vocabulary.add(distinct.to_list()))
 
 
-def _codes(names: pl.Series) -> Array:
+def codes_of(names: pl.Series) -> Array:
+    """Each name's `text_codes`; 0 for null."""
     distinct = names.drop_nulls().unique()
     return _translate(names, distinct, text_codes(distinct.to_list()))
 
