@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from freshrec.pipeline.backtest.log import Log, time_decay
 from freshrec.pipeline.data.arrays import Array, distinct, rank_in_run, spans, top
 from freshrec.pipeline.data.timelines import KEPT_ITEMS, Queries, Timelines, text_codes
 from freshrec.pipeline.evaluation.metrics import K
@@ -14,6 +15,7 @@ from freshrec.pipeline.evaluation.scoring import QuerySet, Window
 from freshrec.pipeline.retrieval.eligibility import had
 from freshrec.pipeline.settings.units import DAY
 from freshrec.pipeline.signals.trend import HALF_LIVES
+from freshrec.pipeline.store.tasks import ORIGIN
 
 _QUERIES_AT_ONCE = 128
 _KNN_HISTORY = 50
@@ -34,11 +36,21 @@ class Baseline:
 
 
 class Baselines:
-    def __init__(self, timelines: Timelines, items: int, exclude_seen: bool, seen_types: Array | None = None) -> None:
-        """Only events of `seen_types` make an item seen. None takes all."""
-        self.seen_types = seen_types
+    def __init__(
+        self,
+        timelines: Timelines,
+        items: int,
+        exclude_seen: bool,
+        seen_types: Array | None = None,
+        log: Log | None = None,
+    ) -> None:
+        """Only events of `seen_types` make an item seen. None takes all.
+
+        With a `log`, its older events are counted from there, and similarities come from its recent ones alone.
+        """
+        self.seen_types, self._log, self._since = seen_types, log, log.recent_since if log else ORIGIN.end
         self.timelines, self.items, self.exclude_seen = timelines, items, exclude_seen
-        liked = np.flatnonzero(timelines.weight > 0)
+        liked = np.flatnonzero((timelines.weight > 0) & (timelines.time >= self._since))
         self._by_time = liked[np.argsort(timelines.time[liked], kind="stable")]
         self._liked_until = np.cumsum(timelines.weight > 0)
         self._times = timelines.time[self._by_time]
@@ -90,12 +102,10 @@ class Baselines:
     def counts(self, moment: int, half_life: float) -> Array:
         since, counts = self._counts.get(half_life, (moment + 1, np.zeros(0)))
         if since > moment:
-            since, counts = int(self._times[0]), np.zeros(self.items)
+            since, counts = self._since, self._log.older_counts(half_life) if self._log else np.zeros(self.items)
         first, last = np.searchsorted(self._times, [since, moment])
         positions = self._by_time[first:last]
-        weights = self.timelines.weight[positions] * np.exp2(
-            np.maximum((self._times[first:last] - moment) / half_life, -900)
-        )
+        weights = self.timelines.weight[positions] * time_decay(self._times[first:last] - moment, half_life)
         decayed: Array = counts * 2 ** min(0, (since - moment) / half_life)
         decayed += np.bincount(self.timelines.item[positions], weights, self.items)
         self._counts[half_life] = moment, decayed
@@ -103,7 +113,7 @@ class Baselines:
 
     def own(self, half_life: float, queries: Queries, moment: int) -> sparse.csr_array:
         row, positions = self._history(queries, KEPT_ITEMS)
-        decay = np.exp2(np.maximum((self.timelines.time[positions] - queries.now[row]) / half_life, -900))
+        decay = time_decay(self.timelines.time[positions] - queries.now[row], half_life)
         return self._matrix(self.timelines.weight[positions] * decay, row, positions, len(queries))
 
     def newest(self, queries: Queries, moment: int, *, carts_first: bool) -> sparse.csr_array:

@@ -17,8 +17,10 @@ from msgspec.structs import replace
 
 from freshrec.pipeline.backtest.baselines import Baseline, Baselines
 from freshrec.pipeline.backtest.carts import LEAST_ITEMS, simple_cart_lists
+from freshrec.pipeline.backtest.log import Log
 from freshrec.pipeline.data.arrays import Array, Ragged
 from freshrec.pipeline.data.tables import Tables
+from freshrec.pipeline.data.timelines import Timelines
 from freshrec.pipeline.data.vocabularies import Vocabularies
 from freshrec.pipeline.errors import NotEnoughDataError
 from freshrec.pipeline.evaluation import clicks
@@ -32,7 +34,6 @@ from freshrec.pipeline.settings.learning import LearningSettings
 from freshrec.pipeline.signals.counts import Signals
 from freshrec.pipeline.store.catalogue import read_items
 from freshrec.pipeline.store.database import Store
-from freshrec.pipeline.store.events import read_events
 from freshrec.pipeline.store.tasks import ORIGIN
 from freshrec.pipeline.store.versions import Version
 from freshrec.pipeline.training.refresh import Refresher
@@ -75,18 +76,20 @@ class TimeSplit:
         reader = TimelineReader(None, vocabularies, settings, settings.dimension)
         with Store(f"sqlite:///{path}") as store, store.read() as conn:
             self.plan = plan_replay(conn, length, last, until)
-            self.timelines, _ = reader.with_events(conn, read_events(conn, ORIGIN))
-            self.catalogue = read_items(conn)
-        times = self.timelines.time
-        self.windows = {
-            end: Window(self.timelines, np.flatnonzero((start <= times) & (times < end)), start, end)
-            for start, end in pairwise(self.plan.edges)
-        }
+            log, self.catalogue = Log(conn, reader, self.plan.edges[0]), read_items(conn)
         self.signals = signals = Signals(Tables(), settings)
-        self.query_sets = self.draw_query_sets(settings.queries)
+        self._recent_since = log.recent_since
+        # Which queries are drawn depends on the windows' events, and on whether each user had liked anything before.
+        active = log.timelines(self.plan.edges[0]).users
+        self._hold(log.timelines(self.plan.edges[0], begun=active), settings.queries)
+        asked = {self.timelines.users[user] for one in self.query_sets.values() for user in one.queries.user.tolist()}
+        self._hold(log.timelines(log.recent_since, whole=asked, begun=active), settings.queries)
+        times = self.timelines.time
         for end in self.plan.edges:
             signals.observe(self.timelines, np.flatnonzero((times < end) & (times >= self._after(end))))
-        self.baselines = Baselines(self.timelines, len(self.items), signals.excludes_seen, signals.seen_types(None))
+        self.baselines = Baselines(
+            self.timelines, len(self.items), signals.excludes_seen, signals.seen_types(None), log
+        )
         valued = {end: self.timelines.of_types(one.fresh, signals.valued) for end, one in self.windows.items()}
         carts = {end: Carts.of(self.timelines, one, LEAST_ITEMS, settings.queries // 4) for end, one in valued.items()}
         self.carts = {end: one for end, one in carts.items() if len(one.users)}
@@ -96,6 +99,15 @@ class TimeSplit:
         }
         ratings = self.timelines.events.values["rating"][times < self.plan.edges[0]]
         self.least_liked = least_liked(ratings, settings.liked_rating)
+
+    def _hold(self, timelines: Timelines, queries: int) -> None:
+        """Take these timelines, and draw the windows' queries from them."""
+        self.timelines, times = timelines, timelines.time
+        self.windows = {
+            end: Window(timelines, np.flatnonzero((start <= times) & (times < end)), start, end)
+            for start, end in pairwise(self.plan.edges)
+        }
+        self.query_sets = self.draw_query_sets(queries)
 
     def draw_query_sets(self, limit: int | None) -> dict[Case, QuerySet]:
         return {
@@ -126,8 +138,8 @@ class TimeSplit:
         """By rule and by the end of a window, the lists for its carts."""
         timelines, found = self.timelines, defaultdict[str, dict[int, Array]](dict)
         for end, carts in self.carts.items():
-            past = np.flatnonzero(timelines.liked & (timelines.time < self.windows[end].start))
-            past = timelines.of_types(past, self.signals.valued)
+            recent = (self._recent_since <= timelines.time) & (timelines.time < self.windows[end].start)
+            past = timelines.of_types(np.flatnonzero(timelines.liked & recent), self.signals.valued)
             for name, lists in simple_cart_lists(timelines, past, len(self.items), carts.given).items():
                 found[name][end] = lists
         return found

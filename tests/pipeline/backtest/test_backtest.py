@@ -9,6 +9,8 @@ from freshrec import Freshrec, FreshrecError
 from freshrec.pipeline.backtest.split import TimeSplit
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.units import DAY, SECOND
+from freshrec.pipeline.store import events
+from freshrec.pipeline.training import history
 from tests.shops import END, TINY, ids, shop
 
 QUICK = {key: value for key, value in TINY.items() if key != "window"} | {"queries": 300}
@@ -41,6 +43,25 @@ def test_next_window_lists_are_those_that_recommend_gives_after_a_replay(tmp_pat
         served = [ids(answer) for answer in rec.recommend_many(users)]
     assert len(users) > 50
     assert served == [[split.items.names[row] for row in rows] for rows in entry.lists[key]]
+
+
+def test_a_long_log_is_not_held_whole_and_has_the_same_queries_and_counted_baselines(tmp_path, monkeypatch):
+    with Freshrec(f"sqlite:///{tmp_path}/log.db") as rec:
+        rec.ingest(shop().events)
+    settings = Settings(**QUICK | {"queries": 10, "exclude_seen": False})
+    whole = TimeSplit(tmp_path / "log.db", settings, DAY, 2, END)
+    monkeypatch.setattr(history, "SLICE_EVENTS", 100)
+    monkeypatch.setattr(events, "_EVENTS_AT_ONCE", 700)
+    part = TimeSplit(tmp_path / "log.db", settings, DAY, 2, END)
+    assert len(part.timelines.time) < len(whole.timelines.time) / 2
+    assert part.items.names == whole.items.names
+    for key, one in whole.query_sets.items():
+        other = part.query_sets[key]
+        assert (len(other.queries), other.newcomers) == (10, one.newcomers)
+        assert other.queries.recent(2000).tobytes() == one.queries.recent(2000).tobytes()
+        assert other.targets.values.tolist() == one.targets.values.tolist()
+    for half_life in (DAY, np.inf):
+        np.testing.assert_allclose(*(one.baselines.counts(END - DAY, half_life) for one in (whole, part)))
 
 
 def test_the_default_beats_trending_on_the_simulated_shop(result):
