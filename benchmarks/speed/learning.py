@@ -17,7 +17,6 @@ import torch
 import freshrec
 from benchmarks.peers import run_script
 from benchmarks.speed.bench import GLOBO, Bench, Result, seconds_of
-from benchmarks.tables import table
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.units import parse_moment
 from freshrec.pipeline.store.versions import Version
@@ -179,15 +178,28 @@ def replay(bench: Bench) -> Iterator[Result]:
     yield Result(what, f"{used.seconds:.0f} s", "", "", "≤ 300 s, ≤ 2 GB", met, used.megabytes)
 
 
-def ranks(bench: Bench) -> None:
-    log, rows = bench.shop("medium") / "events.csv", []
-    for count in (1, 2):
-        url, address = bench.url("copy", empty=True), ["--master-addr=127.0.0.1", f"--master-port={free_ports(1)[0]}"]
-        torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={count}", *address]
-        command = [*torchrun, "-m", "freshrec", "replay", log, "--window=1d", "--last=4", "--db", url, "--json"]
-        output = subprocess.check_output(command, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
-        base, *later = (version["metrics"] for version in json.loads(output)["versions"])
-        recall = np.mean([one["next_event_recall"] for one in later])
-        seconds = (base["training_seconds"], np.mean([one["seconds"] for one in later]))
-        rows.append([str(count), *(f"{one:.1f}" for one in seconds), f"{recall:.4f}"])
-    table(["Ranks", "Training the base, s", "A day's refresh, s", "Recall@20, next event"], rows)
+def ranks(bench: Bench) -> Iterator[Result]:
+    """A base of two weeks, and two refreshes of as much again, each timed from reading its events until its commit."""
+    shop = freshrec.Shop(users=25_000, items=10_000, events=750_000, days=42, seed=15)
+    freshrec.simulate(shop).events.write_parquet(log := bench.folder / "ranks.parquet")
+    plan = "--window=14d", "--last=2", f"--until={_day(shop.end)}"
+    one, two = (_replay_on_ranks(bench, count, log, *plan) for count in (1, 2))
+    # A refresh first scores the version before it.
+    for what, timed, scored in (("A base", slice(1), slice(1, 2)), ("A large refresh", slice(1, None), slice(2, None))):
+        alone, together = (np.mean([v["metrics"]["seconds"] for v in versions[timed]]) for versions in (one, two))
+        recalls = [versions[scored][0]["metrics"]["next_event_recall"] for versions in (one, two)]
+        yield Result(
+            f"{what} of {np.mean([version['events'] for version in one[timed]]):,.0f} events on two ranks",
+            f"{together:.1f} s, then Recall@20 {recalls[1]:.4f}",
+            f"one rank {alone:.1f} s, {recalls[0]:.4f}",
+            f"{alone / together:.2f}",
+            "≥ 1.5",
+            alone / together >= 1.5,
+        )
+
+
+def _replay_on_ranks(bench: Bench, count: int, *arguments: object) -> list[dict]:
+    address = ["--master-addr=127.0.0.1", f"--master-port={free_ports(1)[0]}"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={count}", *address]
+    command = [*torchrun, "-m", "freshrec", "replay", *arguments, "--db", bench.url("copy", empty=True), "--json"]
+    return json.loads(subprocess.check_output(command, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}))["versions"]

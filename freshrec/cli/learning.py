@@ -1,17 +1,16 @@
 """Commands that learn: from a log, from what is due, or side by side."""
 
-import os
 import tempfile
 from contextlib import suppress
-from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import freshrec
-from freshrec.cli.app import READING, RECIPE, Command, Files, Json, command
+from freshrec.cli.app import READING, RECIPE, Files, Json, command
 from freshrec.cli.output import say, show, show_json
+from freshrec.cli.ranks import on_all_ranks
 from freshrec.cli.scoreboard import describe_version, replay_narrator, show_backtest, show_scoreboard
 from freshrec.formatting import when
 from freshrec.pipeline.errors import FreshrecError, NoInterestsError
@@ -21,8 +20,6 @@ lazy from freshrec.cli.answers import show_interests, show_recommendation
 lazy from freshrec.cli.experiments import show_experiment
 lazy from freshrec.cli.services import serve_until_stopped
 lazy from freshrec.pages.report import render_report
-lazy from freshrec.pipeline.training.refresh import Refresher
-lazy from freshrec.pipeline.updates import ranks
 lazy from freshrec.producers.simulator import Simulation
 
 PANEL = "Learn"
@@ -35,25 +32,6 @@ Last = Annotated[int, typer.Option(min=1, max=10_000, help="How many of the last
 Until = Annotated[str | None, typer.Option(help="Ignore events from this date or time on.")]
 Items = Annotated[Path | None, typer.Option("--items", help="A catalogue to load first.")]
 Graph = Annotated[Path | None, typer.Option("--graph", help="A knowledge graph to load first.")]
-
-
-def _on_all_ranks(function: Command) -> Command:
-    """Under `torchrun`, rank 0 runs the command and the others share its training."""
-
-    @wraps(function)
-    def run(settings: Settings, **options: Any) -> None:
-        if "TORCHELASTIC_RUN_ID" not in os.environ:
-            function(settings, **options)
-            return
-        with ranks.joined(settings.device):
-            if ranks.rank():
-                with freshrec.Freshrec(settings) as rec:
-                    Refresher(rec.store, settings).follow()
-            else:
-                function(settings, **options)
-                ranks.share(None)
-
-    return run
 
 
 @command(PANEL, *RECIPE)
@@ -87,7 +65,7 @@ def demo(
 
 
 @command(PANEL, *RECIPE, *READING)
-@_on_all_ranks
+@on_all_ranks
 def replay(
     settings: Settings,
     files: Files,
@@ -151,7 +129,7 @@ def backtest(
 
 
 @command(PANEL, *RECIPE, "window")
-@_on_all_ranks
+@on_all_ranks
 def refresh(
     settings: Settings,
     flush: Annotated[bool, typer.Option("--flush", help="Close the open windows first.")] = False,
@@ -169,7 +147,7 @@ def refresh(
 
 
 @command(PANEL, *RECIPE, "window")
-@_on_all_ranks
+@on_all_ranks
 def retrain(settings: Settings, as_json: Json = False) -> None:
     """Rebuild from the stored events while the live version serves."""
     with freshrec.Freshrec(settings) as rec:

@@ -9,6 +9,7 @@ from freshrec import services
 from freshrec.cli.app import KAFKA, RECIPE, Json, command
 from freshrec.cli.data import summary
 from freshrec.cli.output import show, show_json
+from freshrec.cli.ranks import run_on_all_ranks
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.settings import Settings
 
@@ -36,7 +37,8 @@ def consume(
 @command(PANEL, *RECIPE, "window", "interval", "cron")
 def schedule(settings: Settings) -> None:
     """Close windows as they end, and refresh."""
-    services.schedule(settings, services.begin(settings))
+    # Every rank catches the signals, so that the others finish a refresh that is under way, and stop when rank 0 does.
+    run_on_all_ranks(settings, partial(services.schedule, settings, services.begin(settings)))
 
 
 @command(PANEL, *LISTENING, answers=True)

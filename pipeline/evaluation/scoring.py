@@ -12,6 +12,7 @@ from freshrec.pipeline.evaluation.trending import trending_recall
 from freshrec.pipeline.ranking.blend import Outcomes
 from freshrec.pipeline.ranking.ranker import Ranker
 from freshrec.pipeline.ranking.scorers import Scored
+from freshrec.pipeline.updates import ranks
 
 SLICES = 12
 _QUERIES_PER_USER = 2000
@@ -106,7 +107,7 @@ def score_window(ranker: Ranker, window: Window, limit: int, held_out: Array) ->
     query_sets = {h: make_query_set(window, h, signals.trend.clock, limit, signals.goal) for h in HORIZONS}
     lists = {h: np.zeros((len(query_sets[h].queries), K), np.int64) for h in HORIZONS}
     trending = {h: np.zeros((len(lists[h]), len(signals.trend.half_lives))) for h in HORIZONS}
-    scores = WindowScores(window, query_sets, lists, trending, [], signals.trend.known())
+    outcomes, known = list[Outcomes](), signals.trend.known()
     hidden = window.timelines.owner[held_out].astype(np.int64) << 32 | window.timelines.item[held_out]
     shares, weights = [], []
     # Goal events may be too few to fit a blend to. Queries for any event then fill the limit, with less say.
@@ -122,7 +123,7 @@ def score_window(ranker: Ranker, window: Window, limit: int, held_out: Array) ->
         def watch(places: Array, scored: Scored) -> None:
             if scored.features is not None:
                 gain = hits(scored.items, taught.take(places)) * worth[places, None]
-                scores.outcomes.append(Outcomes.of(scored.items, scored.scores, scored.features, gain))
+                outcomes.append(Outcomes.of(scored.items, scored.scores, scored.features, gain))
 
         shares.append(signals.trend.shares(targets.values))
         weights.append(np.repeat(worth, targets.lengths))
@@ -130,11 +131,11 @@ def score_window(ranker: Ranker, window: Window, limit: int, held_out: Array) ->
 
     def answer_all(horizon: Horizon, start: int, end: int) -> None:
         own = query_sets[horizon]
-        if len(which := own.between(start, end)):
+        if len(which := ranks.own_share(own.between(start, end))):
             lists[horizon][which] = answer(own, which, 1)
             eligibility = ranker.default_search().eligibility
             trending[horizon][which] = trending_recall(eligibility, own.queries[which], own.targets.take(which))
-        if (more := others.get(horizon)) and len(which := more.between(start, end)):
+        if (more := others.get(horizon)) and len(which := ranks.own_share(more.between(start, end))):
             answer(more, which, _OTHERS_WEIGHT)
 
     edges = window.edges
@@ -144,6 +145,10 @@ def score_window(ranker: Ranker, window: Window, limit: int, held_out: Array) ->
         if number >= 0:
             answer_all("next_event", edges[number], edges[number + 1])
         signals.fold(window.timelines, window.fresh[event_slice == number], int(edges[number + 1]))
+    # A rank's lists and recalls are zero for the queries of the others.
+    for horizon in HORIZONS:
+        lists[horizon], trending[horizon] = (np.sum(ranks.gather(one[horizon]), 0) for one in (lists, trending))
+    outcomes, shares, weights = ranks.gather_lists(outcomes), ranks.gather_lists(shares), ranks.gather_lists(weights)
     if shares:
         signals.trend.fit(np.concatenate(shares), np.concatenate(weights))
-    return scores
+    return WindowScores(window, query_sets, lists, trending, outcomes, known)

@@ -15,6 +15,7 @@ from freshrec.pipeline.evaluation.record import TrackRecord
 from freshrec.pipeline.evaluation.scoring import WindowScores
 from freshrec.pipeline.ranking.ranker import Ranker
 from freshrec.pipeline.store.tasks import Task
+from freshrec.pipeline.updates import ranks
 from freshrec.pipeline.updates.examples import usable
 from freshrec.pipeline.versions.weights import Weights
 
@@ -59,9 +60,14 @@ class Holdout:
         """
         if not len(self.positions):
             return np.zeros(0)
+
+        def rank(positions: Array) -> Array:
+            return ranker.rank(self.timelines.at(positions), ranker.default_search(), K).items
+
         with ranker.signals.tables.as_settled():
-            lists = ranker.rank(self.timelines.at(self.positions), ranker.default_search(), K)
-        found: Array = (lists.items == self.timelines.item[self.positions, None]).any(1).astype(float)
+            parts = np.array_split(self.positions, min(ranks.count(), len(self.positions)))
+            lists = np.concatenate(ranks.shared_out(rank, parts))
+        found: Array = (lists == self.timelines.item[self.positions, None]).any(1).astype(float)
         return found
 
     def standard_error(self, values: Array) -> float:

@@ -21,7 +21,7 @@ from freshrec.pipeline.ranking.ranker import Ranker
 from freshrec.pipeline.settings.learning import LearningSettings
 from freshrec.pipeline.training.exemplars import renew
 from freshrec.pipeline.training.history import History
-from freshrec.pipeline.updates import UPDATES
+from freshrec.pipeline.updates import UPDATES, ranks
 from freshrec.pipeline.updates.examples import Quota, TrainingData, trainable
 from freshrec.pipeline.versions.weights import Weights
 
@@ -129,8 +129,12 @@ class Learner:
         young = self._weights.cart_blend.queries < _MANY_CARTS
         limit = max(1, self._settings.queries // (3 if young else 20))
         carts = Carts.of(self.timelines, self.timelines.of_types(fresh, self._ranker.signals.valued), 2, limit)
-        if len(carts.users):
-            self._cart_outcomes += rank_carts(self._ranker, carts.given, self.timelines, start, carts.targets)[1]
+        outcomes: list[Outcomes] = []
+        if len(own := ranks.own_share(np.arange(len(carts.users)))):
+            outcomes = rank_carts(self._ranker, carts.given.take(own), self.timelines, start, carts.targets.take(own))[
+                1
+            ]
+        self._cart_outcomes += ranks.gather_lists(outcomes)
 
     def _train_on(self, window: Window) -> None:
         with self._timed("training"):

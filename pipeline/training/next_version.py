@@ -23,6 +23,7 @@ from freshrec.pipeline.training.exemplars import locate
 from freshrec.pipeline.training.history import History
 from freshrec.pipeline.training.jobs import Job
 from freshrec.pipeline.training.learning import Learner
+from freshrec.pipeline.updates import ranks
 from freshrec.pipeline.versions.exclusions import apply_exclusions
 from freshrec.pipeline.versions.loaded import LoadedVersion
 from freshrec.pipeline.versions.merges import apply_merges
@@ -78,6 +79,7 @@ def from_live(conn: Connection, job: Job, live: LoadedVersion, rng: np.random.Ge
     timelines, fresh = moved.merged(owners, records)
     timelines = timelines.excluding(exclusions)
     _follow_catalogue(conn, live.signals.content)
+    ranks.agree(len(timelines.time), len(fresh), len(live.vocabularies.items), exclusions)
     learner = Learner(live.weights, live.ranker, timelines, locate(pointers, timelines), job.settings, rng)
     running = live.version.running | {"backfilled": [float(job.backfilled)]}
     if job.tasks and not job.judges_noise:
@@ -97,6 +99,7 @@ def from_nothing(conn: Connection, job: Job, hardware: DeviceSettings, rng: np.r
             "Ingest more events."
         )
     _follow_catalogue(conn, loaded.signals.content)
+    ranks.agree(len(history), history.liked, len(history[-1].time), len(loaded.vocabularies.items))
     fresh, none = np.arange(len(history[-1].time)), np.zeros(0, np.int64)
     learner = Learner(loaded.weights, loaded.ranker, history[-1], none, job.settings, rng)
     return NextVersion(loaded, learner, fresh, TrackRecord({}), merged=none, history=history)

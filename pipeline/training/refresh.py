@@ -3,14 +3,14 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
 from sqlalchemy import Connection
 
-from freshrec.pipeline.errors import BusyError, ConflictError, NotEnoughDataError
+from freshrec.pipeline.errors import BusyError, ConflictError, FreshrecError, NotEnoughDataError
 from freshrec.pipeline.evaluation.scoring import WindowScores
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.learning import SignalSettings, recorded_settings
@@ -49,7 +49,7 @@ class Refresher:
 
     def refresh(self, job: Job) -> list[Version]:
         """Learn the job's tasks, and commit. If the gate refuses the weights, the events still make a live version."""
-        ranks.share(job)
+        ranks.order(job)
         with self._recording_errors(job):
             outcome = self._learn(job)
             made = [self._commit(job, outcome.candidate, outcome.verdict, outcome.metrics)]
@@ -62,14 +62,14 @@ class Refresher:
         began, rng = time.perf_counter(), np.random.default_rng([job.settings.seed, job.last.id, job.last.attempts])
         # The kept version is about to change. If the refresh fails, the next one loads the live version again.
         kept, self.loaded = self.loaded if job.scores_live else None, None
-        if job.scores_live:
-            with self.store.read() as conn:
-                live = next_version.from_live(conn, job, self._live(conn, job, kept), rng)
-            outcome = self._score_and_learn(job, live, rng)
-        else:
-            candidate = self._train_from_nothing(job, rng)
-            outcome = _Outcome(candidate, check_finite(candidate.loaded.weights), candidate.learner.metrics)
-        ranks.agree()
+        with ranks.together():
+            if job.scores_live:
+                with self.store.read() as conn:
+                    live = next_version.from_live(conn, job, self._live(conn, job, kept), rng)
+                outcome = self._score_and_learn(job, live, rng)
+            else:
+                candidate = self._train_from_nothing(job, rng)
+                outcome = _Outcome(candidate, check_finite(candidate.loaded.weights), candidate.learner.metrics)
         metrics = outcome.metrics | outcome.verdict.metrics | {"seconds": time.perf_counter() - began}
         return replace(outcome, metrics=metrics)
 
@@ -147,9 +147,15 @@ class Refresher:
     def follow(self) -> None:
         """On any rank but the first: share in each of its refreshes, until it has no more."""
         while job := ranks.next_order():
-            with suppress(NotEnoughDataError):
+            try:
                 # Rank 0 stores the version. At the next job this rank drops its own changes and reads that delta.
                 self.loaded = self._learn(job).candidate.loaded
+            except ranks.RankLostError:
+                raise
+            except FreshrecError:
+                pass  # Rank 0 has been told, and reports it.
+            except Exception:
+                log.exception("The refresh failed on rank %d", ranks.rank())
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:

@@ -19,6 +19,7 @@ from freshrec.pipeline.store.versions import Version, read_live
 from freshrec.pipeline.training.jobs import rebuild_job, settings_job
 from freshrec.pipeline.training.refresh import Refresher
 from freshrec.pipeline.training.triggers import make_trigger
+from freshrec.pipeline.updates.ranks import RankFailedError, RankLostError
 from freshrec.pipeline.versions.recipes import check_needs, settle_recipe
 
 log = logging.getLogger(__name__)
@@ -61,19 +62,23 @@ def retrain(refresher: Refresher) -> Version:
 
 
 def schedule(refresher: Refresher, stop: threading.Event) -> None:
-    """Run until `stop` is set. A refresh that is under way then is finished first."""
+    """Run until `stop` is set. A refresh that is under way then is finished first. A lost rank ends it too."""
     said, settings = "", refresher.settings
     failure: str | None = None
+    lost: RankLostError | None = None
 
     def attempt() -> bool:
         """Whether it ran. False means that the store was away or busy, and that it should be tried again soon."""
-        nonlocal said, failure
+        nonlocal said, failure, lost
         try:
             for _ in run_due(refresher):
                 if stop.is_set():
                     break
                 failure = None
             said, failure = "", None
+        except RankLostError as error:
+            failure, lost = describe_error(error), error
+            stop.set()
         except FreshrecError as error:
             usual = isinstance(error, NotEnoughDataError | BusyError | ConflictError)
             usual &= not isinstance(error, NoGoalEventError)
@@ -81,7 +86,7 @@ def schedule(refresher: Refresher, stop: threading.Event) -> None:
             # The same cause comes up at every tick until it is gone; once is enough for the log.
             if said != (said := str(error)):
                 log.log(logging.INFO if usual else logging.WARNING, "%s", error)
-            return not isinstance(error, StoreUnavailableError | BusyError | ConflictError)
+            return not isinstance(error, StoreUnavailableError | BusyError | ConflictError | RankFailedError)
         except Exception as error:
             failure = describe_error(error)
             log.exception("The refresh failed, and will be retried")
@@ -106,3 +111,5 @@ def schedule(refresher: Refresher, stop: threading.Event) -> None:
             stop.wait()
         finally:
             scheduler.shutdown()
+        if lost:
+            raise lost

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from freshrec.pipeline.data.arrays import Array, Ragged, concatenate, unique
-from freshrec.pipeline.data.timelines import Timelines
+from freshrec.pipeline.data.timelines import Queries, Timelines
 from freshrec.pipeline.models.base import UNBORN, Histories, Interests, Model, Offer
 from freshrec.pipeline.settings.updates import TrainingSettings
+from freshrec.pipeline.updates import ranks
 from freshrec.pipeline.updates.examples import Examples, TrainingBatch, TrainingData
 from freshrec.pipeline.updates.training import train
 
@@ -67,27 +68,27 @@ class Finetune:
     def memory(self, histories: Histories) -> Interests:
         return self.model.remember(histories)
 
-    @torch.no_grad()
     def remember(self, data: TrainingData) -> Timelines:
         """The timelines with a new memory for each user who has a new event."""
-        timelines, dtype = data.timelines, data.timelines.memories.values.dtype
-        active = unique(timelines.owner[data.fresh])
-        lengths, values = np.zeros(len(active), np.int64), [np.zeros(0, dtype)]
-        if self.keeps_memory or self.model.keeps_memory:
+        timelines, active = data.timelines, unique(data.timelines.owner[data.fresh])
+        memories = Ragged.from_lengths(np.zeros(len(active), np.int64), timelines.memories.values[:0])
+        if len(active) and (self.keeps_memory or self.model.keeps_memory):
             queries = timelines.as_of(active, data.end)
-            order = np.lexsort((queries.length, self.model.wide(queries)))
-            active, queries = active[order], queries[order]
-            for start in range(0, len(active), _USERS_AT_ONCE):
-                part = queries[start : start + _USERS_AT_ONCE]
-                memory = self.memory(self.model.histories(part))
-                mask = memory.mask.cpu().numpy()
-                rows, held = timelines.memories.padded(part.user, mask.shape[1])
-                newest = timelines.time[part.stop - 1][:, None]
-                # An interest keeps its age. A model's own state is dated by the last event that it has read.
-                ages = held & (rows["born"] != UNBORN) & (not self.model.keeps_memory)
-                rows["born"] = np.where(ages, rows["born"], newest)
-                rows["vector"][:, : mask.shape[1]] = memory.vectors.half().cpu().numpy()
-                lengths[start : start + len(part)] = mask.sum(1)
-                values.append(rows[:, : mask.shape[1]].ravel().compress(mask.ravel()))
-        memories = Ragged.from_lengths(lengths, concatenate(values))
+            order, size = np.lexsort((queries.length, self.model.wide(queries))), _USERS_AT_ONCE // ranks.count()
+            parts = [queries[order[start : start + size]] for start in range(0, len(order), size)]
+            lengths, values = zip(*ranks.shared_out(self._memories_of, parts), strict=True)
+            active, memories = active[order], Ragged.from_lengths(np.concatenate(lengths), concatenate(values))
         return timelines.with_memories(timelines.memories.replaced(active, memories))
+
+    @torch.no_grad()
+    def _memories_of(self, queries: Queries) -> tuple[Array, Array]:
+        """How many vectors each user's new memory has, and those vectors."""
+        timelines, memory = queries.timelines, self.memory(self.model.histories(queries))
+        mask = memory.mask.cpu().numpy()
+        rows, held = timelines.memories.padded(queries.user, mask.shape[1])
+        newest = timelines.time[queries.stop - 1][:, None]
+        # An interest keeps its age. A model's own state is dated by the last event that it has read.
+        ages = held & (rows["born"] != UNBORN) & (not self.model.keeps_memory)
+        rows["born"] = np.where(ages, rows["born"], newest)
+        rows["vector"][:, : mask.shape[1]] = memory.vectors.half().cpu().numpy()
+        return mask.sum(1), rows[:, : mask.shape[1]].ravel().compress(mask.ravel())

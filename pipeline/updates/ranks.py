@@ -1,24 +1,43 @@
-"""The processes that `torchrun` starts for one refresh. Without it there is one rank, and nothing here costs anything.
+"""The processes that `torchrun` starts to share refreshes. Without it there is one rank, and nothing here costs time.
 
-Rank 0 chooses each job and commits it. Every rank reads the job's events itself and holds the whole model. They
-split the training batches and add up their gradients, so all of them take the same steps.
+Rank 0 chooses each job and commits it. Every rank holds the job's events and the whole model. They share out the
+queries to score, the batches to train on and the memories to make, and then gather the results, so that all of them
+come to the same version.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
-import torch.nn.functional as F
-from torch import Tensor
 
+from freshrec.pipeline.data.arrays import Array
 from freshrec.pipeline.errors import ConflictError, FreshrecError
 
-# The others wait while rank 0 loads a log. A rank that dies is noticed at once, by its closed connection.
+# A rank that dies is noticed at once, by its closed connection. The first limit is for one that hangs in a refresh.
 _PATIENCE = timedelta(hours=6)
+_PATIENCE_FOR_ORDERS = timedelta(days=3650)
+
+_orders: Any = None
+"""The process group in which the other ranks wait for the next job."""
+
+
+class RankLostError(FreshrecError):
+    """A rank has died. The others can do no more."""
+
+
+class RankFailedError(FreshrecError):
+    """Another rank has given up this refresh. All of them can go on to the next."""
+
+
+@dataclass(frozen=True)
+class _Failure:
+    rank: int
+    cause: str
 
 
 def rank() -> int:
@@ -31,10 +50,12 @@ def count() -> int:
 
 @contextmanager
 def joined(device: str) -> Iterator[None]:
+    global _orders
     try:
         if device == "cuda" and torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         dist.init_process_group("gloo", timeout=_PATIENCE)  # Embedding rows are in host memory on any device.
+        _orders = dist.new_group(timeout=_PATIENCE_FOR_ORDERS)
     except (RuntimeError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise FreshrecError(
@@ -44,57 +65,76 @@ def joined(device: str) -> Iterator[None]:
     try:
         yield
     finally:
+        _orders = None
         dist.destroy_process_group()
 
 
-def share[T](value: T) -> T:
-    """Rank 0's value, on every rank."""
-    values = [value]
+def order[T](job: T) -> T:
+    """Rank 0's job, on every rank."""
+    jobs = [job]
     if count() > 1:
         with _plain_losses():
-            dist.broadcast_object_list(values)
-    return values[0]
+            dist.broadcast_object_list(jobs, group=_orders)
+    return jobs[0]
+
+
+def dismiss() -> None:
+    """On rank 0: there are no more jobs. All is committed by now, so a rank that has gone no longer matters."""
+    with suppress(RankLostError):
+        order(None)
 
 
 def next_order() -> Any:
-    """What rank 0 shares next; None once it has ended. If it failed, it says why itself."""
-    with suppress(FreshrecError):
-        return share(None)
+    """On the others: the next job; None once rank 0 has ended. If it failed, it says why itself."""
+    with suppress(RankLostError):
+        return order(None)
     return None
 
 
-def agree(*facts: object) -> None:
-    """Go on only if every rank is alive and has come to the same facts."""
+@contextmanager
+def together() -> Iterator[None]:
+    """The block ends well on every rank or on none. One that fails tells the others at their next `gather`."""
+    try:
+        yield
+    except RankLostError, RankFailedError:
+        raise
+    except Exception as error:
+        with suppress(RankLostError, RankFailedError):
+            gather(_Failure(rank(), str(error) if isinstance(error, FreshrecError) else type(error).__name__))
+        raise
+    gather(None)
+
+
+def gather[T](own: T) -> list[T]:
+    """What each rank gives, in their order."""
+    found: list[Any] = [own] * count()
     if count() > 1:
-        found: list[object] = [None] * count()
         with _plain_losses():
-            dist.all_gather_object(found, facts)
-        if any(theirs != facts for theirs in found):
-            raise ConflictError("The store changed while the ranks were reading it. Nothing was committed; run again.")
+            dist.all_gather_object(found, own)
+    for one in found:
+        if isinstance(one, _Failure):
+            raise RankFailedError(f"Rank {one.rank} failed, so this refresh committed nothing: {one.cause}")
+    return found
 
 
-def gather(tensors: list[Tensor]) -> list[Tensor]:
-    """Each tensor with the rows of all ranks, in their order, on the host.
-
-    All go in one message, because an exchange costs more by its wait than by its size.
-    """
-    # Copied, because an empty tensor from numpy has a stride that cannot be read as bytes.
-    raw = [one.cpu().flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8) for one in tensors]
-    flat, sizes = torch.cat(raw), _of_all(torch.tensor([len(one) for one in raw]))  # [ranks, tensors]
-    totals = sizes.sum(1).tolist()
-    padded = _of_all(F.pad(flat, (0, max(totals) - len(flat))))
-    parts = [row[:total].split(own) for row, total, own in zip(padded, totals, sizes.tolist(), strict=True)]
-    return [
-        torch.cat(theirs).view(tensor.dtype).view(-1, *tensor.shape[1:])
-        for tensor, *theirs in zip(tensors, *parts, strict=True)
-    ]
+def gather_lists[T](own: list[T]) -> list[T]:
+    return [one for theirs in gather(own) for one in theirs]
 
 
-def _of_all(own: Tensor) -> Tensor:
-    found = own.new_empty(count() * len(own))
-    with _plain_losses():
-        dist.all_gather_into_tensor(found, own)
-    return found.view(count(), -1)
+def agree(*facts: object) -> None:
+    """Go on only if every rank has come to the same facts."""
+    if any(theirs != facts for theirs in gather(facts)):
+        raise ConflictError("The store changed while the ranks were reading it. Nothing was committed; run again.")
+
+
+def own_share(places: Array) -> Array:
+    return places[rank() :: count()]
+
+
+def shared_out[T, R](work: Callable[[T], R], parts: Sequence[T]) -> list[R]:
+    """The result for each part, on every rank, though each works on only its share of them."""
+    found = gather([work(part) for part in parts[rank() :: count()]])
+    return [found[number % len(found)][number // len(found)] for number in range(len(parts))]
 
 
 @contextmanager
@@ -102,4 +142,4 @@ def _plain_losses() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise FreshrecError("A rank was lost, so this refresh committed nothing. Run it again.") from error
+        raise RankLostError("A rank was lost, so this refresh committed nothing. Run it again.") from error

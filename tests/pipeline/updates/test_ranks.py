@@ -1,9 +1,10 @@
-"""A refresh under the real `torchrun`, with two processes."""
+"""Refreshes that two processes share."""
 
 import os
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 
 import freshrec
 from freshrec import Freshrec, FreshrecError
+from freshrec.pipeline.ingestion.windows import flush_windows
 from freshrec.pipeline.updates import ranks
 from tests.services import free_ports
 from tests.shops import TINY, shop_store, week
@@ -19,12 +21,17 @@ SETTINGS = TINY | {"ranker": "model", "base_epochs": 6, "epochs": 2, "queries": 
 ROOT = Path(__file__).parents[3]
 
 
+def environment(url, settings):
+    given = {f"FRESHREC_{name.upper()}": str(value) for name, value in (settings | {"db": url}).items()}
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    return os.environ | given | {"GLOO_SOCKET_IFNAME": loopback, "PYTHONPATH": str(ROOT)}
+
+
 def torchrun(url, settings, *program):
-    environment = {f"FRESHREC_{name.upper()}": str(value) for name, value in (settings | {"db": url}).items()}
     launcher = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_ports(1)[0]}"]
     return subprocess.run(
         [sys.executable, "-m", "torch.distributed.run", *launcher, *map(str, program)],
-        env=os.environ | environment | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
+        env=environment(url, settings),
         cwd=ROOT,
         capture_output=True,
         text=True,
@@ -92,3 +99,78 @@ def test_a_failed_set_up_is_named_and_not_taken_for_a_lost_rank(monkeypatch):
         monkeypatch.setenv(name, str(value))
     with pytest.raises(FreshrecError, match=r"could not be set up: .*absent0"), ranks.joined("cpu"):
         pass
+
+
+WATCHED = """
+import hashlib, os, pathlib, signal
+from freshrec.cli import main
+from freshrec.pipeline.training import refresh
+from tests.shops import tensors_of
+
+rank, folder, learn, judge = os.environ["RANK"], pathlib.Path(__file__).parent, refresh.Refresher._learn, refresh.judge
+calls = iter(range(100))
+
+
+def failing_once_on_each_rank_and_then_stopped(*arguments):
+    if (call := next(calls)) == int(rank):
+        raise refresh.StoreUnavailableError("The store is away.")
+    if call == 2:
+        os.kill(os.getpid(), signal.SIGTERM)
+    return judge(*arguments)
+
+
+def noting_the_result(refresher, job):
+    outcome = learn(refresher, job)
+    made = tensors_of(outcome.candidate.loaded), outcome.candidate.learner.timelines.memories.values.tobytes()
+    (folder / f"made{rank}").write_text(hashlib.sha256(repr(made).encode()).hexdigest())
+    return outcome
+
+
+refresh.judge, refresh.Refresher._learn = failing_once_on_each_rank_and_then_stopped, noting_the_result
+main()
+"""
+
+
+@contextmanager
+def scheduling(rec, program):
+    """The ranks with the variables that torchrun gives them, but without it, so that their exit codes show."""
+    launch = {"TORCHELASTIC_RUN_ID": "test", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}
+    launch |= environment(rec.settings.db.get_secret_value(), TINY) | {"MASTER_PORT": str(free_ports(1)[0])}
+    command = [sys.executable, program, "schedule", "--interval=1s"]
+    started = [
+        subprocess.Popen(command, env=launch | {"RANK": rank}, cwd=ROOT, stderr=subprocess.PIPE, text=True)
+        for rank in "01"
+    ]
+    try:
+        yield started
+    finally:
+        for process in started:
+            process.kill()
+            process.communicate()
+
+
+def test_scheduled_ranks_outlast_a_failure_of_either_come_to_one_version_and_finish_it_when_stopped(tmp_path):
+    (tmp_path / "watched.py").write_text(WATCHED)
+    with shop_store(tmp_path) as rec:
+        rec.ingest(week(0, 1000))
+        flush_windows(rec.store, rec.settings)
+        before = len(rec.versions())
+        with scheduling(rec, tmp_path / "watched.py") as started:
+            said = started[0].communicate(timeout=200)[1]
+            assert [process.wait(30) for process in started] == [0, 0], said
+        assert "Rank 1 failed, so this refresh committed nothing: The store is away." in said
+        assert [version.verdict for version in rec.versions()[before:]] == ["accepted"]
+    assert (tmp_path / "made0").read_text() == (tmp_path / "made1").read_text()
+
+
+def test_a_scheduler_that_has_lost_a_rank_commits_nothing_and_ends_with_the_cause(tmp_path):
+    (tmp_path / "dying.py").write_text(DYING)
+    with shop_store(tmp_path) as rec:
+        rec.ingest(week(0))
+        flush_windows(rec.store, rec.settings)
+        before = rec.versions()
+        with scheduling(rec, tmp_path / "dying.py") as started:
+            assert "A rank was lost" in started[0].communicate(timeout=200)[1]
+            assert started[0].returncode == 1
+        assert rec.versions() == before
+        assert [task.attempts for task in rec.tasks()] == [0]
