@@ -9,14 +9,18 @@ from sqlalchemy import Connection
 
 from freshrec.pipeline.data.schemas import EVENT_SCHEMA
 from freshrec.pipeline.store.events import read_events, stream_events
-from freshrec.pipeline.store.tasks import ORIGIN, Task, tasks_after
+from freshrec.pipeline.store.tasks import ORIGIN, Cutoff, Task, tasks_after
 from freshrec.pipeline.store.versions import Version
 
 
-def events_of_tasks(conn: Connection, tasks: Sequence[Task]) -> pl.DataFrame:
-    """Of these consecutive tasks."""
-    runs = [list(run) for _, run in groupby(tasks, lambda task: task.set_aside)]
-    frames = [read_events(conn, run[0].after, run[-1].cutoff).with_columns(set_aside=run[0].set_aside) for run in runs]
+def events_of_tasks(conn: Connection, tasks: Sequence[Task], part: int = 0, parts: int = 1) -> pl.DataFrame:
+    """Of these consecutive tasks; or, for readers who share the work, of one of so many equal parts of their time."""
+    frames = []
+    for set_aside, group in groupby(tasks, lambda task: task.set_aside):
+        run = list(group)
+        start, end, batch = run[0].start, run[-1].end, run[-1].batch
+        cutoffs = [run[0].after, *(Cutoff(start + (end - start) * n // parts, batch) for n in range(1, parts + 1))]
+        frames.append(read_events(conn, cutoffs[part], cutoffs[part + 1]).with_columns(set_aside=set_aside))
     return pl.concat(frames) if frames else pl.DataFrame(schema={**EVENT_SCHEMA, "set_aside": pl.Boolean})
 
 

@@ -16,7 +16,7 @@ from freshrec.pipeline.ingestion.selection import events_of_tasks, stream_tasks
 from freshrec.pipeline.settings.operating import DeviceSettings
 from freshrec.pipeline.signals.content import Content
 from freshrec.pipeline.store.catalogue import current_revision, read_items
-from freshrec.pipeline.store.events import newest_times
+from freshrec.pipeline.store.events import newest_batch, newest_times
 from freshrec.pipeline.store.memories import read_exclusions, read_exemplars
 from freshrec.pipeline.store.merges import merges_between, with_owners
 from freshrec.pipeline.training.exemplars import locate
@@ -70,8 +70,9 @@ def from_live(conn: Connection, job: Job, live: LoadedVersion, rng: np.random.Ge
     apply_exclusions(conn, live.version, live.users, live.signals)
     pointers = read_exemplars(conn, live.version.number)
     exclusions, merges = read_exclusions(conn), merges_between(conn, live.version.merged_until, job.merged_until)
-    events = with_owners(conn, events_of_tasks(conn, job.tasks), job.merged_until)
-    users, owners, records = live.users.encode(events, [*pointers["user_id"], *merges.ids])
+    own = with_owners(conn, events_of_tasks(conn, job.tasks, ranks.rank(), ranks.count()), job.merged_until)
+    events = pl.concat(ranks.gather(live.users.weighed(own)))
+    users, owners, records = live.users.encode_weighed(events, [*pointers["user_id"], *merges.ids])
     stored = live.users.read(conn, users)
     moved = apply_merges(merges, stored, exclusions, live.signals)
     merged = np.flatnonzero(pl.Series(users, dtype=pl.String).is_in(merges.ids).to_numpy())
@@ -79,7 +80,8 @@ def from_live(conn: Connection, job: Job, live: LoadedVersion, rng: np.random.Ge
     timelines, fresh = moved.merged(owners, records)
     timelines = timelines.excluding(exclusions)
     _follow_catalogue(conn, live.signals.content)
-    ranks.agree(len(timelines.time), len(fresh), len(live.vocabularies.items), exclusions)
+    # A rank whose store is behind would have read too few events for all of them.
+    ranks.agree(newest_batch(conn) >= job.last.batch, len(timelines.time), len(live.vocabularies.items), exclusions)
     learner = Learner(live.weights, live.ranker, timelines, locate(pointers, timelines), job.settings, rng)
     running = live.version.running | {"backfilled": [float(job.backfilled)]}
     if job.tasks and not job.judges_noise:

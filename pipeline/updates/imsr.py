@@ -11,6 +11,7 @@ from freshrec.pipeline.data.arrays import Array, Ragged, concatenate, draw, span
 from freshrec.pipeline.data.timelines import Timelines
 from freshrec.pipeline.models.base import MASKED, UNBORN, Histories, Interests
 from freshrec.pipeline.settings.updates import ImsrSettings
+from freshrec.pipeline.updates import ranks
 from freshrec.pipeline.updates.base import Finetune
 from freshrec.pipeline.updates.examples import TrainingBatch, TrainingData
 
@@ -99,13 +100,14 @@ class Imsr(Finetune):
         judged = model.items.trained(timelines.item[positions]) & (timelines.influence[positions] > 0)
         judged &= timelines.memories.lengths[owner] > 0
         positions = positions[judged][np.argsort(timelines.memories.lengths[owner[judged]], kind="stable")]
-        owner, claims = timelines.owner[positions], [np.zeros(0, np.float32)]
-        for start in range(0, len(positions), _EVENTS_AT_ONCE):
-            part = slice(start, start + _EVENTS_AT_ONCE)
-            stored, held = timelines.memories.padded(owner[part])
+
+        def claims(part: Array) -> Array:
+            stored, held = timelines.memories.padded(timelines.owner[part])
             memory = Interests(model.tensor(stored["vector"]).float(), model.tensor(held))
-            claims.append(claim(memory, model.items(model.tensor(timelines.item[positions[part]]))).cpu().numpy())
-        return owner, np.concatenate(claims)
+            return claim(memory, model.items(model.tensor(timelines.item[part]))).cpu().numpy()
+
+        parts = [positions[start : start + _EVENTS_AT_ONCE] for start in range(0, len(positions), _EVENTS_AT_ONCE)]
+        return timelines.owner[positions], np.concatenate([np.zeros(0, np.float32), *ranks.shared_out(claims, parts)])
 
     def _with_seeds(self, timelines: Timelines, users: Array) -> Timelines:
         """Append random vectors. Made from the new items, they would show training its own targets."""

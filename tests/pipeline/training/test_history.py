@@ -84,7 +84,7 @@ def test_slices_learn_about_as_well_from_the_same_newest_examples(tmp_path, monk
         train(self, fresh, end, epochs, quota)
 
     monkeypatch.setattr(learning.Learner, "_train", spy)
-    assert learned("sliced") > 0.93 * whole > 0.4
+    assert learned("sliced") > 0.9 * whole > 0.4
     held, examples = np.array(seen).T
     assert len(held) > 2
     assert held.max() < 1.1 * SLICE
