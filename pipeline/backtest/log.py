@@ -26,9 +26,10 @@ class Log:
 
     def timelines(self, since: int, whole: Collection[str] = (), begun: Collection[str] = ()) -> Timelines:
         """The events from `since` on, with all those of the users `whole`, and the first liked one of those `begun`."""
-        owners, records, whole, waiting, numbers = [], [], set(whole), set(begun), dict[str, int]()
+        wanted, waiting, numbers = set(whole), set(begun), dict[str, int]()
+        owners, records = list[Array](), list[Array]()
         for span in self._spans():
-            kept = (span.time >= since) | _is_of(span, whole)
+            kept = (span.time >= since) | _is_of(span, wanted)
             liked = np.flatnonzero(_is_of(span, waiting) & (span.weight > 0))
             kept[first := liked[rank_in_run(span.owner[liked]) == 0]] = True
             waiting.difference_update(span.users[user] for user in span.owner[first].tolist())
@@ -64,4 +65,5 @@ def time_decay(offsets: Array, half_life: float) -> Array:
 
 def _is_of(timelines: Timelines, users: set[str]) -> Array:
     """Whether each event belongs to one of these users."""
-    return np.fromiter(map(users.__contains__, timelines.users), bool, len(timelines.users))[timelines.owner]
+    theirs: Array = np.fromiter(map(users.__contains__, timelines.users), bool)[timelines.owner]
+    return theirs

@@ -81,10 +81,9 @@ def _add_users(conn: Connection, made: NextVersion, freed: Array, number: int, r
         active = unique(timelines.owner[fresh])
         users, events = users + len(active), events + int((timelines.events.values["muted"][fresh] == 0).sum())
         written = unique(np.concatenate([active, merged]))
-        part = (
-            np.cumsum(timelines.events.lengths[written]) // _EVENTS_AT_ONCE + np.arange(len(written)) // _USERS_AT_ONCE
-        )
-        for some in np.split(written, np.flatnonzero(np.diff(part)) + 1):
+        by_events = np.cumsum(timelines.events.lengths[written]) // _EVENTS_AT_ONCE
+        by_users = np.arange(len(written)) // _USERS_AT_ONCE
+        for some in np.split(written, np.flatnonzero(np.diff(by_events + by_users)) + 1):
             memories.add_memories(conn, memory_rows(timelines.take(some).without(freed), number, root))
     return users, events
 

@@ -51,6 +51,7 @@ class History:
         return self._held[1]
 
     def __setitem__(self, number: int, timelines: Timelines) -> None:
+        """Keep a slice with its new memories."""
         self._places[number] = self._scratch.put_timelines(timelines)
 
 

@@ -131,9 +131,8 @@ class Learner:
         carts = Carts.of(self.timelines, self.timelines.of_types(fresh, self._ranker.signals.valued), 2, limit)
         outcomes: list[Outcomes] = []
         if len(own := ranks.own_share(np.arange(len(carts.users)))):
-            outcomes = rank_carts(self._ranker, carts.given.take(own), self.timelines, start, carts.targets.take(own))[
-                1
-            ]
+            given, targets = carts.given.take(own), carts.targets.take(own)
+            outcomes = rank_carts(self._ranker, given, self.timelines, start, targets)[1]
         self._cart_outcomes += ranks.gather_lists(outcomes)
 
     def _train_on(self, window: Window) -> None:

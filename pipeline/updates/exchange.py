@@ -11,7 +11,7 @@ from freshrec.pipeline.models.embedding import Embedding
 from freshrec.pipeline.updates import ranks
 
 STEPS = 16
-"""Between two exchanges."""
+"""How many steps a rank takes between two exchanges."""
 
 
 class _Rows(NamedTuple):
@@ -40,7 +40,7 @@ class Exchange:
         dense = [(weight - before).cpu().numpy() for weight, before in self._dense]
         found = ranks.gather((dense, [journal.undo() for journal in self._journals]))
         for number, (weight, before) in enumerate(self._dense):
-            # Adam's steps have a set size however large a batch is, so the usual square-root rule scales them.
+            # Adam's steps have a set size, so their plain sum overshoots. It is scaled as a rate is for larger batches.
             change = np.sum([theirs[number] for theirs, _ in found], 0) / len(found) ** 0.5
             weight.copy_(before.add_(torch.as_tensor(change, device=before.device)))
         for number, journal in enumerate(self._journals):

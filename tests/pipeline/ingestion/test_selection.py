@@ -20,7 +20,7 @@ def tasks(store):
         if number < 4:
             flush_windows(store, Settings(window="1h"))
     with store.write() as conn:
-        set_aside(conn, [2], "noise")
+        set_aside(conn, [2, 3], "noise")
         return tasks_after(conn, 0)
 
 
