@@ -65,6 +65,8 @@ class Shop:
     """The share of a user's sessions that go to the new interest from then on."""
     noise: float = 0.05
     """The share of events that go to any item, whatever the session is about."""
+    appeal_spread: float = 0.9
+    """The standard deviation of the log of the items' appeal. At 2, a few items are hits and most are a long tail."""
 
     def __post_init__(self) -> None:
         if min(self.users, self.events, self.days) < 1 or self.items < len(CATEGORIES):
@@ -172,7 +174,7 @@ def _make_items(shop: Shop, rng: np.random.Generator) -> _Items:
     # No shelf starts empty; a third of the other items launch along the way.
     late = (index >= len(CATEGORIES) * len(STYLES)) & (rng.random(shop.items) < 0.35)
     launch = _moments(shop, late * rng.integers(1, _PERIODS, shop.items) / _PERIODS)
-    appeal = rng.lognormal(0, 0.9, shop.items) * np.where(late, 2, 1)
+    appeal = rng.lognormal(0, shop.appeal_spread, shop.items) * np.where(late, 2, 1)
     lifetime = rng.uniform(0.1, 0.5, shop.items) * np.where(late, 1, 3) * shop.days * DAY
     order = np.argsort(shelf, kind="stable")
     return _Items(shelf[order], launch[order], appeal[order], lifetime[order])

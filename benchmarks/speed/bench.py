@@ -17,7 +17,8 @@ GLOBO = LOGS["globo-news"]
 SHOPS = {
     "small": freshrec.Shop(users=2500, items=2000, events=100_000, seed=11),
     "medium": freshrec.Shop(users=50_000, items=50_000, events=1_000_000, seed=12),
-    "large": freshrec.Shop(users=300_000, items=1_000_000, events=10_000_000, seed=13),
+    # With ten events an item, there is something to learn only if some items are hits.
+    "large": freshrec.Shop(users=300_000, items=1_000_000, events=10_000_000, seed=13, appeal_spread=2),
 }
 
 
