@@ -1,10 +1,12 @@
 """The consumer service: one membership after another, until it is stopped."""
 
+import gc
 import hmac
 import logging
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import PurePath
 from threading import Event, Lock, Thread
 
@@ -43,6 +45,7 @@ log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.5
 _REMIND_SECONDS = 30
+_OBJECTS_BEFORE_COLLECTING = 500_000
 
 
 def consume(
@@ -58,11 +61,25 @@ def consume(
         feed: _Service(store, own, feed, drain, EARLIEST if feed.of_items else start)
         for feed, own in feeds_of(settings).items()
     }
-    with Heartbeat(store, "consumer", lambda: next((one.trouble for one in services.values() if one.trouble), None)):
+    with (
+        Heartbeat(store, "consumer", lambda: next((one.trouble for one in services.values() if one.trouble), None)),
+        _collecting_seldom(),
+    ):
         _run_all(list(services.values()), stop)
     if items := services.get(ITEMS):
         log.info("Catalogue changes: %d applied, %d rejected.", items.counts.accepted, items.counts.rejected)
     return services[EVENTS].counts if EVENTS in services else Counts()
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A poll makes a few objects for each record. None is in a cycle, and looking for one takes a tenth of the time."""
+    before = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def _run_all(services: list[_Service], stop: Event) -> None:

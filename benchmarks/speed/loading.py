@@ -84,7 +84,7 @@ def from_kafka(bench: Bench) -> Iterator[Result]:
         assert rec.status().events == len(events)
     what, rate = "Kafka to Postgres, one consumer", f"{ours:,.0f} events/s"
     yield Result(
-        what, rate, f"poll, json.loads, executemany {plain:,.0f}/s", f"{ours / plain:.1f}", "≥ 4", ours >= 4 * plain
+        what, rate, f"poll, json.loads, executemany {plain:,.0f}/s", f"{ours / plain:.1f}", "≥ 8", ours >= 8 * plain
     )
     theirs = f"bare poll, then bare COPY {ceiling:,.0f}/s"
     yield Result(what, rate, theirs, f"{ours / ceiling:.2f}", "≥ 0.8", ours >= 0.8 * ceiling)

@@ -5,6 +5,7 @@ import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import batched
 from typing import Any
 
 import sqlalchemy as sa
@@ -21,6 +22,7 @@ FROZEN_SECONDS = 30
 _BUSY_SECONDS = 600
 _COPY_BUFFER = 1 << 20
 _PYTHON_ROWS = 50_000  # At a time: as Python objects they take ten times the frame's memory.
+_ROWS_A_STATEMENT = 50  # SQLite opens every index anew for each statement. This must divide `_PYTHON_ROWS`.
 _LOCK_TIMED_OUT = "55P03"
 _END_FROZEN = sa.text(
     "SELECT pg_stat_clear_snapshot(); SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
@@ -154,6 +156,24 @@ def insert_new(conn: Connection, table: Table, frame: pl.DataFrame) -> int:
     return _merge(conn, table, frame, "ON CONFLICT DO NOTHING")
 
 
+def may_be_stored(conn: Connection, table: Table, frame: pl.DataFrame) -> pl.Series:
+    """False for rows that are surely new, in a table whose key begins with an id and a time.
+
+    Postgres takes twice as long to insert a row that it must check for a conflict. Reading each id's last time is
+    cheaper, and rules out every later row. SQLite's check is free, so there nothing is ruled out.
+    """
+    if not _is_postgres(conn) or frame.is_empty():
+        return pl.repeat(True, len(frame), eager=True)
+    owner, time, *_ = table.primary_key.columns
+    ids = sa.func.json_array_elements_text(sa.literal(json.dumps(frame[owner.name].unique().sort().to_list())))
+    given = ids.table_valued("value").c.value
+    # With `=` the planner could walk an index of all times instead of the key's.
+    last = sa.select(time).where(owner.between(given, given)).order_by(owner.desc(), time.desc()).limit(1)
+    found = read_frame(conn, sa.select(given, last.scalar_subquery()), {owner.name: pl.String, "last": pl.Int64})
+    rows = frame.select(owner.name, time.name).join(found, owner.name, "left", maintain_order="left")
+    return (rows[time.name] <= rows["last"]).fill_null(False)
+
+
 def upsert(conn: Connection, table: Table, frame: pl.DataFrame, compared: Sequence[str]) -> int:
     """Insert rows with distinct keys, overwrite those that differ in a compared column, and count both."""
     if not compared:
@@ -197,10 +217,24 @@ def _execute_many(conn: Connection, table: Table, frame: pl.DataFrame, on_confli
     keys = table.primary_key.columns.keys()
     frame = frame.sort(keys[0], maintain_order=True)
     frame = frame.select(column for column in frame if column.name in keys or column.null_count() < len(column))
-    marks = ", ".join("?" * frame.width)
-    statement = f"INSERT INTO {table.name} ({_names(frame.columns)}) VALUES ({marks}) {on_conflict}"
-    parts = (zip(*(column.to_list() for column in part), strict=True) for part in frame.iter_slices(_PYTHON_ROWS))
-    return sum(_cursor(conn).executemany(statement, rows).rowcount for rows in parts)
+    # OR FAIL spares SQLite a journal for undoing one statement. An error undoes the whole transaction anyway.
+    insert, row = f"INSERT OR FAIL INTO {table.name} ({_names(frame.columns)})", f"({', '.join('?' * frame.width)})"
+    # The rows that do not fill a statement go one by one, so that only two statements are ever compiled.
+    whole, changed = len(frame) - len(frame) % _ROWS_A_STATEMENT, 0
+    for rows, count in ((frame[:whole], _ROWS_A_STATEMENT), (frame[whole:], 1)):
+        statement = f"{insert} VALUES {', '.join([row] * count)} {on_conflict}"
+        for part in rows.iter_slices(_PYTHON_ROWS):
+            values = batched(_row_by_row(part), count * frame.width, strict=True)
+            changed += _cursor(conn).executemany(statement, values).rowcount
+    return changed
+
+
+def _row_by_row(frame: pl.DataFrame) -> list[object]:
+    """All values in one list."""
+    values: list[object] = [None] * (frame.height * frame.width)
+    for place, column in enumerate(frame):
+        values[place :: frame.width] = column.to_list()
+    return values
 
 
 def _with_hex(frame: pl.DataFrame) -> pl.DataFrame:

@@ -8,7 +8,7 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, Select, delete, fu
 lazy import polars as pl
 
 from freshrec.pipeline.settings.units import SECOND
-from freshrec.pipeline.store.dialects import among, bulk_insert, insert_new, read_frame
+from freshrec.pipeline.store.dialects import among, bulk_insert, insert_new, may_be_stored, read_frame
 from freshrec.pipeline.store.ledger import Ledger, lock_ledger, read_ledger, update_ledger
 from freshrec.pipeline.store.merges import merges_around
 from freshrec.pipeline.store.schema import events
@@ -48,8 +48,10 @@ def add_events(conn: Connection, frame: pl.DataFrame, ledger: Ledger) -> int:
     # What is newer than everything stored cannot be a duplicate, and skips the slower way in.
     newest = conn.scalar(select(func.max(_time)))
     fresh = pl.lit(True) if newest is None else pl.col("timestamp") > newest
-    certain = rows.filter(fresh)
-    added = insert_new(conn, events, rows.filter(~fresh)) + len(certain)
+    older = rows.filter(~fresh)
+    doubtful = may_be_stored(conn, events, older)
+    certain = pl.concat([older.filter(~doubtful), rows.filter(fresh)])
+    added = insert_new(conn, events, older.filter(doubtful)) + len(certain)
     bulk_insert(conn, events, certain)
     if added:
         update_ledger(conn, batch=ledger.batch + 1, events=ledger.events + added)

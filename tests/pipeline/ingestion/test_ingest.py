@@ -20,6 +20,15 @@ def test_every_row_is_accepted_a_duplicate_or_rejected(store):
     assert ingest(store, at()) == Counts()
 
 
+def test_a_lagging_senders_events_are_told_from_duplicates_user_by_user(store):
+    users = ["a", 'b "é", \\', "c"]
+    first = [(user, "i", time) for user in users for time in range(100, 140)]
+    assert ingest(store, batch(*first, ("ahead", "i", 1000))) == Counts(121, 0, 0)
+    late = [(user, item, time) for user in [*users, "new"] for item in "ij" for time in (99, 120, 139, 140)]
+    assert ingest(store, batch(*late, *first)) == Counts(26, 126, 0)
+    assert sorted(stored(store)) == sorted({*first, *late, ("ahead", "i", 1000)})
+
+
 def test_an_offset_moves_only_from_where_the_consumer_read(store):
     def consumed(start, topic_id="id"):
         return Consumed([PartitionRead("t", 0, topic_id, start, start + 2, 0, np.empty(0, np.int64))])
