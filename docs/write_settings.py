@@ -10,7 +10,7 @@ PAGE = Path(__file__).with_name("settings.md")
 SECTIONS = {
     "Store, windows and Kafka": [stream.StoreSettings, stream.WindowSettings, stream.KafkaSettings],
     "Reading events": [reading.ReadingSettings, reading.InterestSettings],
-    "Serving": [serving.ServingSettings],
+    "Serving": [serving.ServingSettings, operating.DiskCacheSettings],
     "Scheduling, logs and retention": [
         operating.ScheduleSettings,
         operating.DeviceSettings,

@@ -14,12 +14,13 @@ from tests.services import Kafka, MissingServiceError, PgBouncer, Postgres, Serv
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _no_settings_from_the_shell() -> Iterator[None]:
+def _no_settings_from_the_shell(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
     """A developer's FRESHREC_DB or FRESHREC_BROKERS must never be written to by a test."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.startswith("FRESHREC_") and not name.startswith(("FRESHREC_TEST_", "FRESHREC_DATA")):
                 patch.delenv(name)
+        patch.setenv("FRESHREC_DISK_CACHE_FOLDER", str(tmp_path_factory.mktemp("cache")))
         yield
 
 

@@ -51,6 +51,7 @@ lazy from freshrec.pipeline.store.catalogue import upsert_graph
 lazy from freshrec.pipeline.training.refresh import Refresher
 lazy from freshrec.pipeline.training.replay import Plan, plan_replay, replay
 lazy from freshrec.pipeline.training.scheduler import refresh_now, retrain
+lazy from freshrec.pipeline.versions.cached import fill_cache
 lazy from freshrec.pipeline.versions.recipes import check_graph, settle_recipe
 
 _USERS_AT_ONCE = 2048
@@ -129,16 +130,16 @@ class Freshrec:
         for version in replay(Refresher(self.store, self.settings.model_copy(update={"window": plan.length})), plan):
             on_step(version)
             made.append(version)
-        return made
+        return self._cached(made)
 
     def refresh(self, *, flush: bool = False) -> list[Version]:
         """Learn the windows that have closed. `flush` closes the open ones first."""
         count_and_prune(self.store, self.settings)
-        return refresh_now(self._refresher, flush_windows if flush else close_windows)
+        return self._cached(refresh_now(self._refresher, flush_windows if flush else close_windows))
 
     def retrain(self) -> Version:
         """Rebuild from all stored events while the live version serves."""
-        return retrain(self._refresher)
+        return self._cached(retrain(self._refresher))
 
     def recommend(self, user: object, k: int = 20, **options: Any) -> Recommendation:
         """A list for one user, or with None for a visitor. Every method that makes lists takes the same options."""
@@ -287,6 +288,13 @@ class Freshrec:
     @cached_property
     def _view(self) -> View:
         return View(self.settings)
+
+    def _cached[Made](self, made: Made) -> Made:
+        """Leave a new version ready for the next command or server on this machine."""
+        if made:
+            with self.store.read() as conn:
+                fill_cache(conn, self.settings)
+        return made
 
     def _answers(self, users: Iterable[object], request: Request) -> Iterator[Recommendation]:
         for batch in batched(as_ids(users), _USERS_AT_ONCE, strict=False):

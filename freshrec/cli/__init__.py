@@ -1,5 +1,7 @@
 """The `freshrec` command."""
 
+import atexit
+import gc
 import sys
 from io import TextIOWrapper
 from typing import cast
@@ -18,6 +20,10 @@ __all__ = ["answers", "app", "data", "experiments", "export", "learning", "main"
 
 def main() -> None:
     cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8")  # Ids and titles may be in any script.
+    # The objects that imports make all last. Looking for cycles among them as they come, and again at exit, would
+    # add over half a second to each command that needs torch.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="freshrec")
     except FreshrecError as error:

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from io import BytesIO
 from itertools import count, pairwise
 
 import numpy as np
 import polars as pl
 
-from freshrec.pipeline.data.arrays import Array, look_up
+from freshrec.pipeline.data.arrays import Array
 from freshrec.pipeline.data.attributes import ATTRIBUTE_DTYPES, FLAG_WORDS, AttributeType
 from freshrec.pipeline.data.conditions import Condition, Params, item_columns, named_params
+from freshrec.pipeline.data.lookup import Lookup, lookup_keys
 from freshrec.pipeline.data.schemas import ITEM_SCHEMA, VECTOR
+from freshrec.pipeline.data.tables import Piece, Vocabulary, from_json_array, to_json_array
 from freshrec.pipeline.errors import FreshrecError
 
 _MASKS_KEPT = 64
@@ -49,7 +52,7 @@ class Catalogue:
         empty = [column.name for column in items if column.null_count() == len(items)]
         other = Catalogue(items.drop(name for name in empty if name not in ITEM_SCHEMA), revision, whole=whole)
         other._entries = self._entries.copy() if new else self._entries
-        other._entries.update(zip(new, count(size + 1)))
+        other._entries.added.update(zip(new, count(size + 1)))
         if other.items.schema != self.items.schema:
             return other
         # Matching text is slow for a large catalogue, so only the changed rows are matched again.
@@ -59,6 +62,22 @@ class Catalogue:
             mask[entries] = _holds(changed, condition)
             other._matches[key] = condition, mask
         return other
+
+    def image(self) -> Piece:
+        """Arrays from which `from_image` makes this catalogue again."""
+        self.items.rechunk().write_ipc(items := BytesIO(), record_batch_size=max(1, len(self.items)))
+        return {
+            "items": np.frombuffer(items.getbuffer(), np.uint8),
+            "keys": lookup_keys(self.items["item_id"].to_list(), 1),
+            "state": to_json_array((self.revision, self.whole)),
+        }
+
+    @classmethod
+    def from_image(cls, image: Piece) -> Catalogue:
+        revision, whole = from_json_array(image["state"])
+        catalogue = cls(pl.read_ipc(image["items"].tobytes()), revision, whole=whole)
+        catalogue._entries = Lookup.of(image["keys"], catalogue._ids_of)
+        return catalogue
 
     @cached_property
     def attributes(self) -> dict[str, AttributeType]:
@@ -110,7 +129,16 @@ class Catalogue:
         return np.concatenate([[True], ~_holds(self.items, has)])
 
     def entries(self, ids: Sequence[str]) -> Array:
-        return look_up(self._entries, ids)
+        return self._entries.find(ids, self._ids_of)
+
+    def line_up(self, vocabulary: Vocabulary) -> Array:
+        """The entry of each row. Where both came from images, pairing their hashes is far quicker than `entries`."""
+        names = vocabulary.names
+        if (entries := self._entries.guess(vocabulary.lookup, len(names))) is None:
+            return self.entries(names)
+        wrong = (self.items["item_id"].gather(entries - 1) != pl.Series(names, dtype=pl.String)).arg_true().to_list()
+        entries[wrong] = self.entries([names[row] for row in wrong])
+        return entries
 
     def titles(self, ids: list[str]) -> list[str | None]:
         titles = self.items["title"]
@@ -179,8 +207,11 @@ class Catalogue:
         return pl.concat([self.items["available_from"], self.items["available_until"]]).drop_nulls().sort().to_numpy()
 
     @cached_property
-    def _entries(self) -> dict[str, int]:
-        return dict(zip(self.items["item_id"].to_list(), count(1)))
+    def _entries(self) -> Lookup:
+        return Lookup(added=dict(zip(self.items["item_id"].to_list(), count(1))))
+
+    def _ids_of(self, entries: Array) -> list[str]:
+        return self.items["item_id"].gather(entries - 1).to_list()
 
 
 def cached[Key, Value](cache: dict[Key, Value], key: Key, make: Callable[[], Value]) -> Value:

@@ -12,12 +12,14 @@ import msgspec
 import numpy as np
 from numpy.typing import DTypeLike
 
-from freshrec.pipeline.data.arrays import Array, look_up, unique
+from freshrec.pipeline.data.arrays import Array, unique
+from freshrec.pipeline.data.lookup import Lookup, lookup_keys
 
 type Piece = dict[str, Array]
 """Part of a checkpoint, small enough to store as one chunk."""
 
 PIECE_BYTES = 16 << 20
+_NAME_KINDS = ("names", "keys", "free")
 
 
 class RowTable:
@@ -57,6 +59,16 @@ class RowTable:
         used[0] = True
         return np.flatnonzero(used)
 
+    def image(self, size: int) -> Array:
+        """The first `size` rows, and spare ones so that a new name need not copy the table. Empty if all are zero."""
+        self.reserve(size := size + size // 16 + 1024)
+        return self.data[: 0 if self._blank else size]
+
+    def restore(self, image: Array) -> None:
+        """Use an image as the data, without a copy. Nothing may have been written before."""
+        if len(image):
+            self.data, self._changed, self._blank = image, np.zeros(len(image), bool), False
+
     def changed(self) -> Array:
         return unique(np.concatenate([np.zeros(0, np.int64), *(rows for rows, _ in self._undo)]))
 
@@ -84,7 +96,7 @@ class Vocabulary:
     def __init__(self) -> None:
         self.names = [""]
         self.tables: list[RowTable] = []
-        self._rows: dict[str, int] = {}
+        self.lookup = Lookup()
         self._free: set[int] = set()
         self._undo: dict[int, str] = {}
         self._settled = 1
@@ -94,7 +106,7 @@ class Vocabulary:
 
     def find(self, names: Sequence[str]) -> Array:
         """The row of each name; 0 for an unknown one."""
-        return look_up(self._rows, names)
+        return self.lookup.find(names, self._names_of)
 
     def add(self, names: Sequence[str]) -> Array:
         """The rows of these distinct names. New ones take the lowest free rows, in order."""
@@ -112,7 +124,7 @@ class Vocabulary:
 
     def rename(self, rows: list[int], names: list[str]) -> None:
         if rows == list(range(len(self), len(self) + len(rows))) and all(names):  # As in most snapshots.
-            self._rows.update(zip(names, rows, strict=True))
+            self.lookup.added.update(zip(names, rows, strict=True))
             self.names += names
         else:
             self._rename_each(rows, names)
@@ -125,14 +137,28 @@ class Vocabulary:
             old = self.names[row]
             if row < self._settled:
                 self._undo.setdefault(row, old)
-            if self._rows.get(old) == row:
-                del self._rows[old]
+            if self.lookup.added.get(old) == row:
+                del self.lookup.added[old]
             self.names[row] = name
             if name:
-                self._rows[name] = row
+                self.lookup.added[name] = row
                 self._free.discard(row)
             else:
                 self._free.add(row)
+
+    def _names_of(self, rows: Array) -> list[str]:
+        return list(map(self.names.__getitem__, rows.tolist()))
+
+    def image(self) -> Piece:
+        free = np.array(sorted(self._free), np.int64)
+        return {"names": to_json_array(self.names), "keys": lookup_keys(self.names), "free": free}
+
+    def restore(self, names: Array, keys: Array, free: Array) -> None:
+        """Take the contents of an image. No name may have been added before."""
+        self.names, self._free = from_json_array(names), set(free.tolist())
+        self.lookup = Lookup.of(keys, self._names_of)
+        for table in self.tables:
+            table.reserve(len(self))
 
     def changed(self) -> list[int]:
         return [*sorted(self._undo), *range(self._settled, len(self))]
@@ -218,6 +244,10 @@ class Tables:
     def snapshot_keys(self) -> set[str]:
         return self.delta_keys() | {f"{kind}/{name}" for name in self._rows for kind in ("rows", "values")}
 
+    def image_keys(self) -> set[str]:
+        names = {f"{kind}/{name}" for name in self._vocabularies for kind in _NAME_KINDS}
+        return self.delta_keys() | names | {f"values/{name}" for name in self._rows}
+
     def fits(self, key: str, array: Array) -> bool:
         """Whether a stored array has the type and, for rows, the width that its place here has."""
         kind, name = key.split("/", 1)
@@ -236,6 +266,23 @@ class Tables:
                 self._vocabularies[name].rename(*from_json_array(piece[key]))
             elif kind == "values":
                 self._rows[name][1].load(piece[f"rows/{name}"], piece[key])
+
+    def image(self) -> Piece:
+        """All contents as they lie in memory, so that `restore` has next to nothing to do."""
+        image = {f"whole/{name}": array for name, array in self.whole.items()}
+        for name, vocabulary in self._vocabularies.items():
+            image |= {f"{kind}/{name}": array for kind, array in vocabulary.image().items()}
+        return image | {f"values/{name}": table.image(len(names)) for name, (names, table) in self._rows.items()}
+
+    def restore(self, image: Piece) -> None:
+        """Fill new tables from an image, whose arrays they go on using. Raises ValueError if it is of other tables."""
+        if image.keys() != self.image_keys() or not all(self.fits(key, array) for key, array in image.items()):
+            raise ValueError("it has other tensors")
+        self.whole.update({name: image[f"whole/{name}"].copy() for name in self.whole})
+        for name, (_, table) in self._rows.items():
+            table.restore(image[f"values/{name}"])
+        for name, vocabulary in self._vocabularies.items():
+            vocabulary.restore(*(image[f"{kind}/{name}"] for kind in _NAME_KINDS))
 
     def _journals(self) -> list[RowTable | Vocabulary]:
         return [*(table for _, table in self._rows.values()), *self._vocabularies.values()]
@@ -276,4 +323,4 @@ def to_json_array(value: object) -> Array:
 
 
 def from_json_array(array: Array) -> Any:
-    return msgspec.json.decode(array.tobytes())
+    return msgspec.json.decode(np.ascontiguousarray(array).data)

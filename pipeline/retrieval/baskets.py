@@ -4,7 +4,7 @@ It is made in memory from users' timelines, and is in no checkpoint, so `forget`
 """
 
 import numpy as np
-from scipy import sparse
+lazy from scipy import sparse
 
 from freshrec.pipeline.data.arrays import Array, top, unique
 from freshrec.pipeline.data.timelines import Timelines

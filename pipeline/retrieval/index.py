@@ -61,13 +61,28 @@ class Index:
         _limit_threads()
         if self._centres is None or not np.array_equal(centres, self._centres):
             self._centres, self._lists, rows = centres, self._empty(centres), self._model.indexable_rows()
-        else:
+        elif len(rows):
             rows = rows.astype(np.int64)
+            self._map_rows(True)
             self._lists.remove_ids(faiss.IDSelectorArray(rows))
             rows = rows[items.trained(rows)]
         for start in range(0, len(rows), _ADDED_AT_ONCE):
             part = rows[start : start + _ADDED_AT_ONCE]
             self._lists.add_with_ids(np.nan_to_num(items.vectors.data[part], posinf=0, neginf=0), part)
+
+    def image(self) -> Array:
+        """The lists as bytes. Reading those is much quicker than finding each item's cell again."""
+        if not self:
+            return np.zeros(0, np.uint8)
+        self._map_rows(False)
+        image: Array = faiss.serialize_index(self._lists)
+        return image
+
+    def restore(self, image: Array) -> None:
+        """Take the lists that go with the present centres and vectors."""
+        if len(image):
+            _limit_threads()
+            self._centres, self._lists = self._whole[_CENTRES], faiss.deserialize_index(image)
 
     def nearest(self, vectors: Tensor) -> Array:
         """[Q, n] rows with the largest dot products with any of each query's vectors [Q, K, d]; 0 for none."""
@@ -82,9 +97,12 @@ class Index:
         lists: Any = faiss.index_factory(dimension, f"IVF{cells},SQfp16", faiss.METRIC_INNER_PRODUCT)
         lists.quantizer.add(centres.astype(np.float32))
         lists.is_trained, lists.by_residual, lists.nprobe = True, False, _PROBES
-        # With this map, removing a row costs no scan.
-        lists.set_direct_map_type(faiss.DirectMap.Hashtable)  # type: ignore[attr-defined]
         return lists
+
+    def _map_rows(self, wanted: bool) -> None:
+        """With a map from rows to their places, removing one costs no scan. A process that only searches needs none."""
+        kinds: Any = faiss.DirectMap
+        self._lists.set_direct_map_type(kinds.Hashtable if wanted else kinds.NoMap)
 
 
 def _limit_threads() -> None:

@@ -37,7 +37,7 @@ class ItemFilters:
 
     def __init__(self, signals: Signals, catalogue: Catalogue) -> None:
         self._signals, self.catalogue = signals, catalogue
-        self._entries = catalogue.entries(signals.items.names)
+        self._entries = catalogue.line_up(signals.items)
         self._masks: dict[_Rule, Array] = {}
         self._pools: dict[_Rule, Pool] = {}
         self._untouched: dict[_Rule, pl.Series] = {}

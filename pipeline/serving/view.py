@@ -40,6 +40,7 @@ from freshrec.pipeline.store.memories import Exclusion, UserRow, list_users, rea
 from freshrec.pipeline.store.merges import merged_until, merges_between, with_owners
 from freshrec.pipeline.store.senders import read_senders
 from freshrec.pipeline.store.versions import Live, Version, read_live, read_version
+from freshrec.pipeline.versions.cached import is_outgrown, load_catalogue, load_version
 from freshrec.pipeline.versions.exclusions import apply_exclusions, exclusions_changed
 from freshrec.pipeline.versions.loaded import LoadedVersion
 from freshrec.pipeline.versions.merges import apply_merges
@@ -256,11 +257,14 @@ class View:
         if (revision, self._stamp) == (ledger.revision, stamp):
             return self.catalogue.items.clear()
         # If the store's history does not have this catalogue's revision, a backup was restored. All is read again.
-        old = self.catalogue if self._stamp and ledger.stamp(revision) == self._stamp else Catalogue()
-        changed, filters, follows = read_items(conn, old.revision), None, old is self.catalogue
+        follows = bool(self._stamp) and ledger.stamp(revision) == self._stamp
         self._sound &= follows
-        catalogue = old.updated(changed, ledger.revision, whole=ledger.whole_catalogue)
-        names = changed["item_id"].to_list()
+        if follows:
+            changed = read_items(conn, revision)
+            catalogue = self.catalogue.updated(changed, ledger.revision, whole=ledger.whole_catalogue)
+        else:
+            changed, catalogue = self.catalogue.items.clear(), load_catalogue(conn, ledger, self._settings)
+        names, filters = changed["item_id"].to_list(), None
         if self._current:
             catalogue.showable((), catalogue.period(self.moment))  # Made here, so that no answer waits for it.
             if not follows or len(names) > _EVENTS_IN_PLACE:
@@ -285,7 +289,7 @@ class View:
                 self._move(conn, version, pieces, items, merges, events)
                 return
         if version:
-            loaded = LoadedVersion.load(conn, version, settings)
+            loaded = load_version(conn, version, settings)
             apply_exclusions(conn, version, loaded.users, loaded.signals)
         else:
             loaded = LoadedVersion(settle_recipe(conn, settings), settings)
@@ -305,6 +309,9 @@ class View:
 
     def _can_move_to(self, version: Version) -> bool:
         if not (self._sound and self.version and self._served.loaded.is_behind(version)):
+            return False
+        # Each page that a delta changes becomes a worker's own. From a new file they share them all again.
+        if self._settings.workers > 1 and (mapped := self._served.loaded.mapped) and is_outgrown(mapped, version):
             return False
         return version.checkpoint.deltas_size - self.version.checkpoint.deltas_size <= _BYTES_IN_PLACE
 

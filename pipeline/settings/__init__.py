@@ -18,7 +18,13 @@ from pydantic_settings import (
 
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.settings.learning import LearningSettings
-from freshrec.pipeline.settings.operating import DeviceSettings, LogSettings, RetentionSettings, ScheduleSettings
+from freshrec.pipeline.settings.operating import (
+    DeviceSettings,
+    DiskCacheSettings,
+    LogSettings,
+    RetentionSettings,
+    ScheduleSettings,
+)
 from freshrec.pipeline.settings.reading import ReadingSettings
 from freshrec.pipeline.settings.serving import ServingSettings
 from freshrec.pipeline.settings.stream import KafkaSettings, StoreSettings, WindowSettings
@@ -39,6 +45,7 @@ class Settings(
     ServingSettings,
     ScheduleSettings,
     DeviceSettings,
+    DiskCacheSettings,
     LogSettings,
     RetentionSettings,
     LearningSettings,

@@ -18,6 +18,17 @@ class DeviceSettings(Group):
     threads: int = Field(1, ge=1, description="Threads for torch, in the whole process. Results depend on the count.")
 
 
+class DiskCacheSettings(Group):
+    disk_cache_folder: str | None = Field(
+        None,
+        description="Where large versions are cached, for quick starts. By default `$XDG_CACHE_HOME` or `~/.cache`.",
+    )
+    disk_cache_megabytes: int = Field(8192, ge=0, description="Most that those files take, of all stores. 0 is none.")
+    disk_cache_above_megabytes: int = Field(
+        16, ge=0, description="Size of a stored version, or of a catalogue, from which it is cached there."
+    )
+
+
 class LogSettings(Group):
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="Least level that is logged.")
     log_format: Literal["text", "json"] = Field("text", description="Log lines as text, or as one JSON object each.")

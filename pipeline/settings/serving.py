@@ -11,6 +11,7 @@ from freshrec.pipeline.settings.units import DAY, SECOND, Duration
 class ServingSettings(Group):
     host: str = Field("127.0.0.1", description="Address to listen on. Any but loopback needs `api_key`.")
     port: int = Field(8000, ge=0, le=65535, description="Port to listen on; 0 takes a free one.")
+    workers: int = Field(1, ge=1, le=256, description="Processes that answer on that port. Each uses one core.")
     api_key: SecretStr | None = Field(
         None, description="Key for the dashboard and every route but the two health probes."
     )
@@ -18,7 +19,7 @@ class ServingSettings(Group):
         None, description="A second key, for the routes under `/admin`. Without it they are off."
     )
     max_body_bytes: int = Field(4 << 20, ge=1024, description="Largest body of a request.")
-    cache_megabytes: int = Field(128, ge=1, description="Memory for the stored rows of recent users.")
+    cache_megabytes: int = Field(128, ge=1, description="Each worker's memory for the stored rows of recent users.")
     database_patience: Duration = Field(
         SECOND, gt=0, description="How long an answer waits for the database before it goes on without."
     )

@@ -58,8 +58,13 @@ def unpack(conn: Connection, version: Version, parts: Parts, have: int = 0) -> I
 def apply(parts: Parts, piece: Piece) -> None:
     """Take one piece into the tables. The part with the shared vocabularies must come first."""
     for part, tables in parts.items():
-        prefix = f"{part}/"
-        tables.apply({key.removeprefix(prefix): array for key, array in piece.items() if key.startswith(prefix)})
+        tables.apply(of_part(piece, part))
+
+
+def of_part(piece: Piece, part: str) -> Piece:
+    """One part's arrays, under their keys within it."""
+    prefix = f"{part}/"
+    return {key.removeprefix(prefix): array for key, array in piece.items() if key.startswith(prefix)}
 
 
 def read_part(conn: Connection, version: Version, part: str, tables: Tables) -> None:

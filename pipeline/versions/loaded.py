@@ -13,12 +13,13 @@ from freshrec.pipeline.ranking.scorers import SCORERS
 from freshrec.pipeline.settings.learning import LearningSettings, recorded_settings
 from freshrec.pipeline.settings.operating import DeviceSettings
 from freshrec.pipeline.signals.counts import Signals
-from freshrec.pipeline.store.versions import Version
+from freshrec.pipeline.store.versions import Checkpoint, Version
 from freshrec.pipeline.versions import checkpoints
 from freshrec.pipeline.versions.users import TimelineReader
 from freshrec.pipeline.versions.weights import Weights
 
 _REVISION = "signals/whole/content.revision"
+_INDEX = "index"
 
 
 class LoadedVersion:
@@ -26,6 +27,8 @@ class LoadedVersion:
 
     def __init__(self, settings: LearningSettings, hardware: DeviceSettings) -> None:
         self.version: Version | None = None
+        self.mapped: Checkpoint | None = None
+        """That of the file in the disk cache that its tables are mapped from, if they are."""
         self.vocabularies = Vocabularies()
         shared = self.vocabularies.tables
         self.signals = Signals(Tables(shared), settings)
@@ -39,6 +42,20 @@ class LoadedVersion:
         loaded = cls(recorded_settings(version.settings), hardware)
         loaded.move_to(version, checkpoints.unpack(conn, version, loaded.parts))
         return loaded
+
+    def image(self) -> Piece:
+        """The tables and the index as they lie in memory."""
+        image = {f"{part}/{key}": one for part, tables in self.parts.items() for key, one in tables.image().items()}
+        return image | {_INDEX: self.weights.index.image()}
+
+    def restore(self, image: Piece, checkpoint: Checkpoint) -> None:
+        """Fill an untrained one from the image of a checkpoint. It can be used after a `move_to` from there."""
+        # The shared vocabularies come last, or they would make room in tables that are about to be replaced.
+        for part, tables in reversed(self.parts.items()):
+            tables.restore(checkpoints.of_part(image, part))
+        self.weights.index.restore(image[_INDEX])
+        self.mapped = checkpoint
+        self.settle(None)
 
     @property
     def users(self) -> TimelineReader:
