@@ -6,6 +6,11 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from multiprocessing.context import SpawnProcess
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from freshrec.logs import start_logging
 from freshrec.pipeline.errors import FreshrecError
@@ -18,6 +23,8 @@ lazy from freshrec.pipeline.training import scheduler
 lazy from freshrec.pipeline.training.refresh import Refresher
 
 type Service = Callable[[Settings, threading.Event], object]
+
+_WORKER_STOP_SECONDS = 30  # Time to finish its requests and to log its lists.
 
 log = logging.getLogger(__name__)
 
@@ -49,23 +56,57 @@ def schedule(settings: Settings, stop: threading.Event) -> None:
 
 
 def serve(settings: Settings, stop: threading.Event, *, open_browser: bool = False) -> None:
-    http.serve(settings, stop, open_browser=open_browser)
+    """Several workers each get a process. If one ends, all do, so that whatever runs the server starts it again."""
+    if settings.workers == 1:
+        http.serve(settings, stop, open_browser=open_browser)
+        return
+    http.check_keys(settings)
+    with _private_folder() as folder:
+        with ExitStack() as own_copies:
+            listeners = map(own_copies.enter_context, http.listen(settings))
+            workers = [http.Worker(listener, number, Path(folder)) for number, listener in enumerate(listeners)]
+            children = _start(settings, [partial(_work, worker=one, open_browser=open_browser) for one in workers])
+        _watch(children, stop, "worker", _WORKER_STOP_SECONDS)
+
+
+def _private_folder() -> TemporaryDirectory[str]:
+    try:
+        return TemporaryDirectory(prefix="freshrec-")
+    except OSError as error:
+        raise FreshrecError(f"Several workers need a temporary folder: {error.strerror}. Set TMPDIR.") from None
+
+
+def _work(settings: Settings, stop: threading.Event, worker: http.Worker, open_browser: bool) -> None:
+    http.work(settings, stop, worker, open_browser=open_browser)
 
 
 def run_together(settings: Settings, services: Sequence[Service]) -> None:
     """Separate processes, so that training never holds up a request. If one ends, all do."""
-    stop, context = begin(settings), multiprocessing.get_context("spawn")
-    children = [context.Process(target=_child, args=(service, settings)) for service in services]
+    stop = begin(settings)
+    _watch(_start(settings, services), stop, "service", None)
+
+
+def _start(settings: Settings, services: Sequence[Service]) -> list[SpawnProcess]:
+    children = [SpawnProcess(target=_child, args=(service, settings)) for service in services]
     for child in children:
         child.start()
+    return children
+
+
+def _watch(children: list[SpawnProcess], stop: threading.Event, noun: str, patience: float | None) -> None:
+    """Stop them all when told to, or when one ends. Any that takes longer than `patience` seconds is killed."""
     while not stop.wait(0.2) and all(child.is_alive() for child in children):
         pass
+    codes = [child.exitcode for child in children if child.exitcode is not None]
     for child in children:
         child.terminate()
     for child in children:
+        child.join(patience)
+        child.kill()
         child.join()
     if not stop.is_set():
-        raise FreshrecError("A service has ended, so the others were stopped. Its reason is above.")
+        reason = f"It was killed by signal {-codes[0]}." if codes[0] < 0 else "Its reason is above."
+        raise FreshrecError(f"A {noun} has ended, so the others were stopped. {reason}")
 
 
 def _child(service: Service, settings: Settings) -> None:

@@ -13,7 +13,7 @@ from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.settings import Settings
 
 PANEL = "Services"
-LISTENING = ("host", "port")
+LISTENING = ("host", "port", "workers")
 
 Start = Annotated[str | None, typer.Option("--from", help="Where a new store starts: earliest, latest or a time.")]
 

@@ -1,5 +1,9 @@
 """The HTTP service: recommendations, intake, operations, metrics and the dashboard."""
 
-from freshrec.http.server import serve
+from freshrec.http.guard import check_keys
+from freshrec.http.listening import Worker, listen
 
-__all__ = ["serve"]
+# Imported on use, so that the process which only watches the workers does without torch.
+lazy from freshrec.http.server import serve, work
+
+__all__ = ["Worker", "check_keys", "listen", "serve", "work"]

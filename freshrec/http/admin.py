@@ -6,14 +6,14 @@ from fastapi import FastAPI, Response
 from sqlalchemy import Connection
 from starlette.concurrency import run_in_threadpool
 
-from freshrec.http.engine import Engine
 from freshrec.http.replies import reply
 from freshrec.http.shapes import Erasure, Promotion, Rollback
+from freshrec.http.workers import Workers
 from freshrec.pipeline.store.database import Store
 from freshrec.pipeline.training import operations
 
 
-def add_routes(app: FastAPI, store: Store, engine: Engine) -> None:
+def add_routes(app: FastAPI, store: Store, workers: Workers) -> None:
     async def write[T](operation: Callable[[Connection], T]) -> T:
         def work() -> T:
             with store.write() as conn:
@@ -22,7 +22,7 @@ def add_routes(app: FastAPI, store: Store, engine: Engine) -> None:
         return await run_in_threadpool(work)
 
     async def done(**facts: object) -> Response:
-        await engine.catch_up()
+        await workers.catch_up()
         return reply(facts)
 
     @app.post("/admin/promote", tags=["Operate"])

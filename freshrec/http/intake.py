@@ -9,10 +9,10 @@ import polars as pl
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, Field
 
-from freshrec.http.engine import Engine
 from freshrec.http.examples import EXAMPLES
 from freshrec.http.replies import from_store, reply
 from freshrec.http.shapes import Id
+from freshrec.http.workers import Workers
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.ingestion.ingest import ingest
 from freshrec.pipeline.ingestion.loading import load_items, stored_columns
@@ -62,7 +62,7 @@ class Login(BaseModel):
     user_id: Id = Field(description="Who they turned out to be.")
 
 
-def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine) -> None:
+def add_routes(app: FastAPI, store: Store, settings: Settings, workers: Workers) -> None:
     item_settings = settings.replace(columns={}, row_filter=None)  # Those two describe events.
 
     def store_events(body: bytes) -> Stored:
@@ -80,7 +80,7 @@ def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine) -
 
     async def report(summary: dict[str, Any], rejects: pl.DataFrame) -> Response:
         if summary["accepted"]:
-            await engine.catch_up()
+            await workers.catch_up()
         reasons = rejects.select("origin", "reason").head(_REASONS_SHOWN).to_dicts()
         all_bad = not summary["accepted"] and not summary.get("duplicates")
         return reply({**summary, "rejects": reasons}, 422 if all_bad else 200)
@@ -104,7 +104,7 @@ def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine) -
     async def post_merge(login: Login) -> Response:
         """A visitor has logged in: give the user their events that are stamped before now. It is safe to repeat."""
         moved = await from_store(lambda: store_merge(login))
-        await engine.catch_up()
+        await workers.catch_up()
         return reply({"events": moved})
 
 

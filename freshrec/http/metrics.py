@@ -1,4 +1,7 @@
-"""Prometheus metrics. Those of the store are read at each scrape, so any replica reports the same."""
+"""Prometheus metrics. Those of the store are read at each scrape, so any replica reports the same.
+
+A replica's own are the totals of its workers, whichever of them is scraped.
+"""
 
 import time
 from collections.abc import Iterator
@@ -12,6 +15,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from freshrec.http.engine import Engine
 from freshrec.http.replies import read_store
 from freshrec.http.shelf_metrics import of_figures, of_log
+from freshrec.http.totals import Family, as_families, totals
+from freshrec.http.workers import Workers
 from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.evaluation.scoring import HORIZONS
 from freshrec.pipeline.settings import Settings
@@ -26,25 +31,32 @@ _SCRAPE_SECONDS = 5
 
 
 class Metrics(Collector):
-    def __init__(self, store: Store, settings: Settings, engine: Engine) -> None:
-        self._store, self._settings, self._engine, self._registry = store, settings, engine, CollectorRegistry()
+    def __init__(self, store: Store, settings: Settings, engine: Engine, workers: Workers) -> None:
+        self._store, self._settings, self._engine, self._workers = store, settings, engine, workers
         self._stored: tuple[Status, list[Version], list[Metric]] | None = None
+        self._of_workers: list[list[Family]] = []
+        self._own = CollectorRegistry()
         self.latency = Histogram(
             "freshrec_request_seconds",
             "Time to answer a request.",
             ["route", "status"],
             buckets=_BUCKETS,
-            registry=self._registry,
+            registry=self._own,
         )
-        ProcessCollector(registry=self._registry)
-        self._registry.register(self)
+        ProcessCollector(registry=self._own)
+        workers.teach("metrics", self._of_this_worker)
 
     async def scrape(self) -> bytes:
         try:
-            self._stored = await read_store(self._store, self._read, _SCRAPE_SECONDS)
+            stored = await read_store(self._store, self._read, _SCRAPE_SECONDS)
         except FreshrecError:
-            self._stored = None
-        return generate_latest(self._registry)
+            stored = None
+        answers = await self._workers.ask("metrics", list[Family])
+        self._stored, self._of_workers = stored, answers.given
+        return generate_latest(self)
+
+    def _of_this_worker(self) -> list[Family]:
+        return as_families([*self._own.collect(), *_of_replica(self._engine), *of_log(self._engine.log)])
 
     def _read(self, conn: Connection) -> tuple[Status, list[Version], list[Metric]]:
         status = read_status(conn, self._settings, self._engine.heartbeat.current())
@@ -58,8 +70,10 @@ class Metrics(Collector):
         for name in CHECKS:
             healthy.add_metric([name], self._stored is not None and self._stored[0].health.checks[name].ok)
         yield healthy
-        yield from _of_replica(self._engine)
-        yield from of_log(self._engine.log)
+        missing = self._settings.workers - len(self._of_workers)
+        yield _gauge("workers_missing", "Workers of this replica that did not answer this scrape.", missing)
+        if not missing:  # A sum that lacks a worker would look like a counter that was reset.
+            yield from totals(self._of_workers)
         if self._stored:
             yield from _of_status(self._stored[0])
             yield from _of_versions(self._stored[1])

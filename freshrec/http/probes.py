@@ -8,6 +8,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from freshrec.http.engine import Engine
 from freshrec.http.metrics import Metrics
 from freshrec.http.replies import read_store, reply
+from freshrec.http.workers import Workers
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.store.database import Store
 from freshrec.pipeline.store.rejects import list_rejects
@@ -15,16 +16,19 @@ from freshrec.pipeline.store.versions import list_versions
 from freshrec.pipeline.training.status import read_status
 
 
-def add_routes(app: FastAPI, store: Store, settings: Settings, engine: Engine, metrics: Metrics) -> None:
+def add_routes(
+    app: FastAPI, store: Store, settings: Settings, engine: Engine, metrics: Metrics, workers: Workers
+) -> None:
     @app.get("/healthz", tags=["Watch"])
     async def liveness() -> Response:
-        """200 while the process works, whatever the database does. Needs no key."""
-        return reply({"alive": engine.alive}, 200 if engine.alive else 503)
+        """200 while every worker works, whatever the database does. Needs no key."""
+        alive = await workers.alive()
+        return reply({"alive": alive}, 200 if alive else 503)
 
     @app.get("/readyz", tags=["Watch"])
     async def readiness() -> Response:
-        """200 once the store has been read, and from then on, also during an outage. Needs no key."""
-        ready = engine.alive and engine.follower.synced_at is not None
+        """200 once every worker has read the store, and from then on, also during an outage. Needs no key."""
+        ready = await workers.ready()
         return reply({"ready": ready}, 200 if ready else 503)
 
     @app.get("/metrics", tags=["Watch"])

@@ -2,11 +2,10 @@
 
 import gc
 import logging
-import socket
 import sys
 import threading
 import webbrowser
-from importlib.metadata import PackageNotFoundError, version
+from contextlib import ExitStack
 
 import uvicorn
 from fastapi import FastAPI
@@ -15,10 +14,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from freshrec.http import admin, answers, dashboard, explore, intake, live, probes
 from freshrec.http.engine import Engine
 from freshrec.http.guard import Guard, check_keys
+from freshrec.http.listening import Worker, listen, url_of
 from freshrec.http.metrics import Metrics, Timing
 from freshrec.http.replies import explain_errors
 from freshrec.http.shortcut import Shortcut
+from freshrec.http.workers import Workers
 from freshrec.pipeline.errors import FreshrecError
+from freshrec.pipeline.release import release
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.store.database import Store
 
@@ -30,14 +32,14 @@ _KEEP_ALIVE_SECONDS = 620
 log = logging.getLogger(__name__)
 
 
-def make_app(store: Store, settings: Settings, engine: Engine) -> ASGIApp:
+def make_app(store: Store, settings: Settings, engine: Engine, workers: Workers) -> ASGIApp:
     # FastAPI's own documentation pages load their scripts from another host.
-    app = FastAPI(title="freshrec", version=_release(), docs_url=None, redoc_url=None)
-    metrics = Metrics(store, settings, engine)
+    app = FastAPI(title="freshrec", version=release(), docs_url=None, redoc_url=None)
+    metrics = Metrics(store, settings, engine, workers)
     answers.add_routes(app, store, engine)
-    intake.add_routes(app, store, settings, engine)
-    probes.add_routes(app, store, settings, engine, metrics)
-    admin.add_routes(app, store, engine)
+    intake.add_routes(app, store, settings, workers)
+    probes.add_routes(app, store, settings, engine, metrics, workers)
+    admin.add_routes(app, store, workers)
     dashboard.add_routes(app, store, settings, engine, metrics)
     explore.add_routes(app, engine)
     live.add_routes(app, store, settings, engine)
@@ -59,15 +61,23 @@ def _ignore_last_slash(app: FastAPI) -> None:
 
 
 def serve(settings: Settings, stop: threading.Event, *, open_browser: bool = False) -> None:
+    """The whole server in this process, with one worker."""
     check_keys(settings)
-    with (
-        Store(settings.db.get_secret_value()) as store,
-        _listen(settings) as listener,
-        Engine(store, settings) as engine,
-        engine.heartbeat,
-    ):
+    settings = settings.replace(workers=1)
+    work(settings, stop, Worker(listen(settings)[0]), open_browser=open_browser)
+
+
+def work(settings: Settings, stop: threading.Event, worker: Worker, *, open_browser: bool = False) -> None:
+    """Be one worker of a server. The first says where it listens."""
+    with Store(settings.db.get_secret_value()) as store, worker.listener as listener, ExitStack() as running:
+        engine = Engine(store, settings)
+        workers = Workers(worker, engine, settings)
+        app = make_app(store, settings, engine, workers)
+        running.enter_context(workers.answering())
+        running.enter_context(engine)
+        running.enter_context(engine.heartbeat)
         config = uvicorn.Config(
-            make_app(store, settings, engine),
+            app,
             log_config=None,
             access_log=False,  # Paths hold users' ids, which `forget` could not reach in a log.
             lifespan="off",
@@ -84,11 +94,12 @@ def serve(settings: Settings, stop: threading.Event, *, open_browser: bool = Fal
         if len(engine.view.catalogue.items):  # A new deployment's catalogue may be yet to come.
             engine.shelves.check(engine.view.catalogue)
         _favour_requests()
-        url = _url(listener)
+        url = url_of(listener)
         thread.start()
-        log.info("Serving on %s (the dashboard; the routes are listed at /docs)", url, extra={"url": url})
-        if open_browser:
-            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+        if worker.number == 0:
+            log.info("Serving on %s (the dashboard; the routes are listed at /docs)", url, extra={"url": url})
+            if open_browser:
+                threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
         while not stop.wait(0.2) and thread.is_alive():
             pass
         server.should_exit = True
@@ -97,32 +108,9 @@ def serve(settings: Settings, stop: threading.Event, *, open_browser: bool = Fal
         raise FreshrecError("The HTTP server has stopped. Its reason is above.")
 
 
-def _listen(settings: Settings) -> socket.socket:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    try:
-        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
-    except OSError as error:
-        cause = str(error.strerror).partition(" (")[0]
-        raise FreshrecError(
-            f"Cannot listen on {settings.host} port {settings.port}: {cause}. Give another --host or --port."
-        ) from None
-
-
-def _url(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
 def _favour_requests() -> None:
     # Ranking gives up the interpreter's lock hundreds of times a call. While a version loads, it would wait
     # the default 5 ms each time to get it back.
     sys.setswitchinterval(0.0005)
     # Without this, every full collection walks all of torch's objects, and requests wait for it.
     gc.freeze()
-
-
-def _release() -> str:
-    try:
-        return version("freshrec")
-    except PackageNotFoundError:
-        return "checkout"
