@@ -34,6 +34,8 @@ class Index:
         self._whole[_CENTRES] = _NO_CENTRES
         self._centres: Array | None = None
         self._lists: Any = None
+        self._image: Array | None = None
+        """The bytes that the lists lie in, until the first change gives them memory of their own."""
 
     def __bool__(self) -> bool:
         return self._lists is not None
@@ -56,13 +58,16 @@ class Index:
         """The vectors of these distinct rows, or the centres, have changed."""
         centres, items = self._whole[_CENTRES], self._model.items
         if not len(centres):
-            self._centres = self._lists = None
+            self._centres = self._lists = self._image = None
             return
         _limit_threads()
         if self._centres is None or not np.array_equal(centres, self._centres):
             self._centres, self._lists, rows = centres, self._empty(centres), self._model.indexable_rows()
+            self._image = None
         elif len(rows):
             rows = rows.astype(np.int64)
+            if self._image is not None:
+                self._lists, self._image = faiss.deserialize_index(self._image), None
             self._map_rows(True)
             self._lists.remove_ids(faiss.IDSelectorArray(rows))
             rows = rows[items.trained(rows)]
@@ -79,10 +84,12 @@ class Index:
         return image
 
     def restore(self, image: Array) -> None:
-        """Take the lists that go with the present centres and vectors."""
+        """Take the lists that go with the present centres and vectors, without a copy."""
         if len(image):
             _limit_threads()
-            self._centres, self._lists = self._whole[_CENTRES], faiss.deserialize_index(image)
+            library: Any = faiss
+            self._centres, self._image = self._whole[_CENTRES], image
+            self._lists = library.read_index(library.ZeroCopyIOReader(library.swig_ptr(image), len(image)))
 
     def nearest(self, vectors: Tensor) -> Array:
         """[Q, n] rows with the largest dot products with any of each query's vectors [Q, K, d]; 0 for none."""

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from freshrec import Freshrec
+from freshrec import Freshrec, Shop, simulate
 from freshrec.pipeline.serving.view import View
 from freshrec.pipeline.settings.units import DAY
 from freshrec.pipeline.store.versions import live_version
@@ -83,10 +83,9 @@ def test_a_refresh_leaves_a_file_and_later_changes_apply_on_top_of_it(rec, monke
     assert files(rec) == before
 
 
-def test_a_restored_index_finds_and_moves_items_as_a_built_one_does(rec):
-    with Freshrec(rec.settings.replace(index_above=256, base_epochs=1, gate=False)) as large:
-        large.ingest([one for n in range(60) for one in clicks(f"v{n}", [f"x{n}-{m}" for m in range(10)])])
-        large.retrain()
+def test_a_restored_index_finds_and_moves_items_as_a_built_one_does(rec, tmp_path):
+    with Freshrec(rec.settings.replace(db=f"sqlite:///{tmp_path}/large.db", index_above=256, base_epochs=1)) as large:
+        large.replay(simulate(Shop(users=200, items=600, events=5000, days=28)).events, window="7d", last=0)
         mapped, built = load_cached(large), load_live(large)
     assert mapped.mapped
     queries = torch.randn(5, 1, 16, generator=torch.Generator().manual_seed(0))
