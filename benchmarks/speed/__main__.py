@@ -8,6 +8,7 @@ own. A part makes the stores that it needs, unless an earlier one has left them 
 
 import argparse
 import multiprocessing
+import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -32,6 +33,8 @@ PARTS: dict[str, Part] = {
     "rules": serving.rules,
     "index": serving.index,
     "click": serving.click,
+    "cold": commands.cold_start,
+    "workers": commands.workers,
     "commands": commands.commands,
     "http": serving.http,
     "routes": commands.routes,
@@ -47,6 +50,7 @@ if __name__ == "__main__":
     with ExitStack() as stack:
         folder = options.keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="freshrec-")))
         folder.mkdir(parents=True, exist_ok=True)
+        os.environ["FRESHREC_DISK_CACHE_FOLDER"] = str(folder.resolve())
         postgres = stack.enter_context(Postgres())
         for name in options.parts:
             with ExitStack() as own:

@@ -98,7 +98,18 @@ def peak_of(pid: int) -> float:
     """Megabytes so far, with its children's. `ru_maxrss` would count the parent's memory from before the exec."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     own = sum(int(line.split()[1]) / 1024 for line in lines if line.startswith("VmHWM"))
-    return own + sum(peak_of(int(child)) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
+    return own + sum(map(peak_of, _children(pid)))
+
+
+def share_of(pid: int) -> float:
+    """Megabytes now, with its children's. A page that processes share counts once among them (PSS)."""
+    lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    own = sum(int(line.split()[1]) / 1024 for line in lines if line.startswith("Pss:"))
+    return own + sum(map(share_of, _children(pid)))
+
+
+def _children(pid: int) -> list[int]:
+    return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
 
 def timed(*arguments: object) -> Usage:
