@@ -159,7 +159,7 @@ def insert_new(conn: Connection, table: Table, frame: pl.DataFrame) -> int:
 def may_be_stored(conn: Connection, table: Table, frame: pl.DataFrame) -> pl.Series:
     """False for rows that are surely new, in a table whose key begins with an id and a time.
 
-    Postgres takes twice as long to insert a row that it must check for a conflict. Reading each id's last time is
+    Postgres takes much longer to insert a row that it must check for a conflict. Reading each id's last time is
     cheaper, and rules out every later row. SQLite's check is free, so there nothing is ruled out.
     """
     if not _is_postgres(conn) or frame.is_empty():

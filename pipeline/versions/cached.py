@@ -40,11 +40,8 @@ def is_outgrown(mapped: Checkpoint, version: Version) -> bool:
 
 def load_catalogue(conn: Connection, ledger: Ledger, settings: DiskCacheSettings) -> Catalogue:
     """The whole catalogue as of the ledger."""
-    cache, revision, whole = (
-        DiskCache(settings, ledger.erasure_key, "catalogue"),
-        ledger.revision,
-        ledger.whole_catalogue,
-    )
+    cache = DiskCache(settings, ledger.erasure_key, "catalogue")
+    revision, whole = ledger.revision, ledger.whole_catalogue
     if old := cache.read(_catalogue_keys(ledger), Catalogue.from_image):
         if old.revision == revision:
             return old

@@ -22,6 +22,7 @@ import safetensors.numpy
 lazy from filelock import FileLock
 
 from freshrec.pipeline.data.tables import Piece
+from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.release import release
 from freshrec.pipeline.settings.operating import DiskCacheSettings
 
@@ -67,6 +68,8 @@ class DiskCache:
                 built = build(_mapped(path))
             except FileNotFoundError:
                 continue
+            except FreshrecError:  # Such as a missing device, which is no fault of the file's.
+                raise
             except Exception as error:  # Each library has errors of its own for bytes that it cannot read.
                 log.warning("%s cannot be used, so the store is read instead: %s", path, error)
                 with suppress(OSError):
