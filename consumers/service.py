@@ -3,6 +3,7 @@
 import gc
 import hmac
 import logging
+import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -45,7 +46,6 @@ log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.5
 _REMIND_SECONDS = 30
-_OBJECTS_BEFORE_COLLECTING = 500_000
 
 
 def consume(
@@ -63,7 +63,7 @@ def consume(
     }
     with (
         Heartbeat(store, "consumer", lambda: next((one.trouble for one in services.values() if one.trouble), None)),
-        _collecting_seldom(),
+        _tuned_interpreter(),
     ):
         _run_all(list(services.values()), stop)
     if items := services.get(ITEMS):
@@ -72,14 +72,17 @@ def consume(
 
 
 @contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """A poll makes a few objects for each record. None is in a cycle, and looking for one takes a tenth of the time."""
-    before = gc.get_threshold()
-    gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
+def _tuned_interpreter() -> Iterator[None]:
+    threshold, interval = gc.get_threshold(), sys.getswitchinterval()
+    # A poll makes a few objects for each record. None is in a cycle, and looking for one takes a tenth of the time.
+    gc.set_threshold(500_000)
+    # After each call to the database, the thread that stores would wait 5 ms for the one that polls.
+    sys.setswitchinterval(0.0005)
     try:
         yield
     finally:
-        gc.set_threshold(*before)
+        gc.set_threshold(*threshold)
+        sys.setswitchinterval(interval)
 
 
 def _run_all(services: list[_Service], stop: Event) -> None:
