@@ -1,10 +1,13 @@
 """The consumer service: one membership after another, until it is stopped."""
 
+import gc
 import hmac
 import logging
+import sys
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import PurePath
 from threading import Event, Lock, Thread
 
@@ -58,11 +61,28 @@ def consume(
         feed: _Service(store, own, feed, drain, EARLIEST if feed.of_items else start)
         for feed, own in feeds_of(settings).items()
     }
-    with Heartbeat(store, "consumer", lambda: next((one.trouble for one in services.values() if one.trouble), None)):
+    with (
+        Heartbeat(store, "consumer", lambda: next((one.trouble for one in services.values() if one.trouble), None)),
+        _tuned_interpreter(),
+    ):
         _run_all(list(services.values()), stop)
     if items := services.get(ITEMS):
         log.info("Catalogue changes: %d applied, %d rejected.", items.counts.accepted, items.counts.rejected)
     return services[EVENTS].counts if EVENTS in services else Counts()
+
+
+@contextmanager
+def _tuned_interpreter() -> Iterator[None]:
+    threshold, interval = gc.get_threshold(), sys.getswitchinterval()
+    # A poll makes a few objects for each record. None is in a cycle, and looking for one takes a tenth of the time.
+    gc.set_threshold(500_000)
+    # After each call to the database, the thread that stores would wait 5 ms for the one that polls.
+    sys.setswitchinterval(0.0005)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*threshold)
+        sys.setswitchinterval(interval)
 
 
 def _run_all(services: list[_Service], stop: Event) -> None:

@@ -17,7 +17,8 @@ GLOBO = LOGS["globo-news"]
 SHOPS = {
     "small": freshrec.Shop(users=2500, items=2000, events=100_000, seed=11),
     "medium": freshrec.Shop(users=50_000, items=50_000, events=1_000_000, seed=12),
-    "large": freshrec.Shop(users=300_000, items=1_000_000, events=10_000_000, seed=13),
+    # With ten events an item, there is something to learn only if some items are hits.
+    "large": freshrec.Shop(users=300_000, items=1_000_000, events=10_000_000, seed=13, appeal_spread=2),
 }
 
 
@@ -97,7 +98,18 @@ def peak_of(pid: int) -> float:
     """Megabytes so far, with its children's. `ru_maxrss` would count the parent's memory from before the exec."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     own = sum(int(line.split()[1]) / 1024 for line in lines if line.startswith("VmHWM"))
-    return own + sum(peak_of(int(child)) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
+    return own + sum(map(peak_of, _children(pid)))
+
+
+def share_of(pid: int) -> float:
+    """Megabytes now, with its children's. A page that processes share counts once among them (PSS)."""
+    lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    own = sum(int(line.split()[1]) / 1024 for line in lines if line.startswith("Pss:"))
+    return own + sum(map(share_of, _children(pid)))
+
+
+def _children(pid: int) -> list[int]:
+    return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
 
 def timed(*arguments: object) -> Usage:

@@ -34,6 +34,8 @@ class Index:
         self._whole[_CENTRES] = _NO_CENTRES
         self._centres: Array | None = None
         self._lists: Any = None
+        self._image: Array | None = None
+        """The bytes that the lists lie in, until the first change gives them memory of their own."""
 
     def __bool__(self) -> bool:
         return self._lists is not None
@@ -56,18 +58,38 @@ class Index:
         """The vectors of these distinct rows, or the centres, have changed."""
         centres, items = self._whole[_CENTRES], self._model.items
         if not len(centres):
-            self._centres = self._lists = None
+            self._centres = self._lists = self._image = None
             return
         _limit_threads()
         if self._centres is None or not np.array_equal(centres, self._centres):
             self._centres, self._lists, rows = centres, self._empty(centres), self._model.indexable_rows()
-        else:
+            self._image = None
+        elif len(rows):
             rows = rows.astype(np.int64)
+            if self._image is not None:
+                self._lists, self._image = faiss.deserialize_index(self._image), None
+            self._map_rows(True)
             self._lists.remove_ids(faiss.IDSelectorArray(rows))
             rows = rows[items.trained(rows)]
         for start in range(0, len(rows), _ADDED_AT_ONCE):
             part = rows[start : start + _ADDED_AT_ONCE]
             self._lists.add_with_ids(np.nan_to_num(items.vectors.data[part], posinf=0, neginf=0), part)
+
+    def image(self) -> Array:
+        """The lists as bytes. Reading those is much quicker than finding each item's cell again."""
+        if not self:
+            return np.zeros(0, np.uint8)
+        self._map_rows(False)
+        image: Array = faiss.serialize_index(self._lists)
+        return image
+
+    def restore(self, image: Array) -> None:
+        """Take the lists that go with the present centres and vectors, without a copy."""
+        if len(image):
+            _limit_threads()
+            library: Any = faiss
+            self._centres, self._image = self._whole[_CENTRES], image
+            self._lists = library.read_index(library.ZeroCopyIOReader(library.swig_ptr(image), len(image)))
 
     def nearest(self, vectors: Tensor) -> Array:
         """[Q, n] rows with the largest dot products with any of each query's vectors [Q, K, d]; 0 for none."""
@@ -82,9 +104,12 @@ class Index:
         lists: Any = faiss.index_factory(dimension, f"IVF{cells},SQfp16", faiss.METRIC_INNER_PRODUCT)
         lists.quantizer.add(centres.astype(np.float32))
         lists.is_trained, lists.by_residual, lists.nprobe = True, False, _PROBES
-        # With this map, removing a row costs no scan.
-        lists.set_direct_map_type(faiss.DirectMap.Hashtable)  # type: ignore[attr-defined]
         return lists
+
+    def _map_rows(self, wanted: bool) -> None:
+        """With a map from rows to their places, removing one costs no scan. A process that only searches needs none."""
+        kinds: Any = faiss.DirectMap
+        self._lists.set_direct_map_type(kinds.Hashtable if wanted else kinds.NoMap)
 
 
 def _limit_threads() -> None:
