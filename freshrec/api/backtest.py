@@ -7,8 +7,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from freshrec.api.recommender import Freshrec, When
-from freshrec.arguments import as_moment, as_window
+from freshrec.api.recommender import Freshrec
+from freshrec.arguments import MAX_LAST_WINDOWS, When, as_integer, as_moment, as_path, as_texts, as_window
 from freshrec.inputs import Input
 from freshrec.pipeline.backtest.run import parse_recipes, run_backtest
 from freshrec.pipeline.backtest.split import TimeSplit
@@ -35,8 +35,9 @@ def backtest(
 ) -> Backtest:
     """Replay a log for each recipe in `compare`, by default the one in the settings, beside the baselines."""
     settings = settings.replace(**changes) if settings else load_settings(**changes)
-    recipes = parse_recipes(compare, settings)
-    length, given = as_window(window, settings), None if lists is None else read_lists(Path(lists), settings)
+    recipes = parse_recipes(compare if isinstance(compare, str) else as_texts(compare), settings)
+    length, last, end = as_window(window, settings), as_integer("last", last, 1, MAX_LAST_WINDOWS), as_moment(until)
+    given = None if lists is None else read_lists(as_path("lists", lists), settings)
 
     with tempfile.TemporaryDirectory(prefix="freshrec-") as folder:
         path = Path(folder, "backtest.db")
@@ -49,7 +50,7 @@ def backtest(
                 scratch.graph(graph)
         with Freshrec(settings) as scratch:
             _report_rejects(scratch.ingest(*sources, until=until), scratch)
-        return run_backtest(TimeSplit(path, settings, length, last, as_moment(until)), recipes, given)
+        return run_backtest(TimeSplit(path, settings, length, last, end), recipes, given)
 
 
 def _report_rejects(counts: Counts, scratch: Freshrec) -> None:

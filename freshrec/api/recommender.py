@@ -5,22 +5,34 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import cached_property
 from itertools import batched
-from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
 lazy import polars as pl
 lazy from sqlalchemy import Connection
 
-from freshrec.arguments import as_id, as_ids, as_moment, as_request, as_window
+from freshrec.arguments import (
+    MAX_LAST_WINDOWS,
+    When,
+    as_id,
+    as_ids,
+    as_integer,
+    as_limit,
+    as_moment,
+    as_path,
+    as_request,
+    as_task_ids,
+    as_window,
+)
 from freshrec.pipeline.errors import FreshrecError, NotEnoughDataError
 from freshrec.pipeline.experiments.log import ListLog
 from freshrec.pipeline.progress import track
 from freshrec.pipeline.serving.request import MAX_AUDIENCE, Request
 from freshrec.pipeline.settings import Settings, load_settings
+from freshrec.pipeline.settings.learning import recorded_settings
 from freshrec.pipeline.store import events, rejects, tasks, versions
 from freshrec.pipeline.store.database import Store
 from freshrec.pipeline.store.versions import Version
@@ -54,18 +66,23 @@ lazy from freshrec.pipeline.training.scheduler import refresh_now, retrain
 lazy from freshrec.pipeline.versions.recipes import check_graph, settle_recipe
 
 _USERS_AT_ONCE = 2048
-type When = str | datetime | None
 
 
 class Freshrec:
     """A store and what is done with it. Settings come from the keywords, `FRESHREC_*` or the config file."""
 
     def __init__(self, db: str | Settings | None = None, *, config: str | Path | None = None, **settings: Any) -> None:
+        config = None if config is None else as_path("config", config)
         self.settings = db.replace(**settings) if isinstance(db, Settings) else load_settings(config, db=db, **settings)
         self._shelves = Shelves(self.settings)
         self.store = Store(self.settings.db.get_secret_value())
         self._answering = threading.Lock()
         self._log = ListLog(self.store, self._shelves.experiments.values(), self.settings)
+        given = {name for name, value in settings.items() if value is not None}
+        if self.settings.experiments:  # An experiment counts by the goal, whatever the lists are ranked for.
+            given.discard("goal")
+        self._unlearned = given.intersection(Settings.forcing_a_rebuild())
+        """The keywords that only a training can put into effect, until one starts or the live version has them."""
 
     def __enter__(self) -> Self:
         return self
@@ -120,13 +137,14 @@ class Freshrec:
     ) -> list[Version]:
         """Ingest, train a base, then learn the last windows one by one. Run again, it resumes."""
         length, made = as_window(window, self.settings), []
+        last = as_integer("last", last, 0, MAX_LAST_WINDOWS)
         with self.store.read() as conn:
             check_graph(conn, settle_recipe(conn, self.settings))
         on_step(self.ingest(*sources, until=until))
         with self.store.read() as conn:
             plan = plan_replay(conn, length, last, as_moment(until))
         on_step(plan)
-        for version in replay(Refresher(self.store, self.settings.model_copy(update={"window": plan.length})), plan):
+        for version in replay(self._start_learning(self.settings.model_copy(update={"window": plan.length})), plan):
             on_step(version)
             made.append(version)
         return made
@@ -153,6 +171,7 @@ class Freshrec:
 
         In an experiment's external arm it has no items.
         """
+        name = str(name)
         place = self._shelves.place(name, next(as_ids([user])))
         request = self._shelves.request(name, options | {"k": k}, place.arm)
         try:
@@ -171,7 +190,7 @@ class Freshrec:
     def experiment(self, name: str) -> Report:
         """An experiment's figures, brought up to date, and its verdict. It may be read as often as you like."""
         with self._counted() as conn:
-            return read_experiment(conn, name, list(self._shelves.experiments.values()), self.settings)[0]
+            return read_experiment(conn, str(name), list(self._shelves.experiments.values()), self.settings)[0]
 
     def recommend_table(self, users: Iterable[object], k: int = 20, **options: Any) -> pl.DataFrame:
         """The lists of these users from one version, with the columns of `export`. A repeated user has one list."""
@@ -190,8 +209,7 @@ class Freshrec:
 
     def audience(self, item: object, k: int = 1000, *, exclude_seen: bool | None = None) -> list[User]:
         """The users most likely to want an item, of those whose lists it may be in."""
-        if not (isinstance(k, Integral) and 1 <= k <= MAX_AUDIENCE):
-            raise FreshrecError(f"k must be from 1 to {MAX_AUDIENCE}, not {k!r}.")
+        k, exclude_seen = as_integer("k", k, 1, MAX_AUDIENCE), as_request({"exclude_seen": exclude_seen}).exclude_seen
         with self._viewing() as (conn, view):
             users = view.users(conn)
             parts = track(batched(users, _USERS_AT_ONCE, strict=False), "Scoring")
@@ -210,16 +228,16 @@ class Freshrec:
         """Write `lists`, `items`, `interests` or the shelves' `log` to a Parquet or CSV file, and count the rows."""
         self._log.flush()
         with self._viewing(request := as_request(options | {"k": k})) as (conn, view):
-            return export(conn, view, Path(path), what, request)
+            return export(conn, view, as_path("path", path), str(what), request)
 
-    def titles(self, items: list[str]) -> list[str | None]:
+    def titles(self, items: Iterable[object]) -> list[str | None]:
         with self._viewing() as (_, view):
-            return view.catalogue.titles(items)
+            return view.catalogue.titles(list(as_ids(items)))
 
     def history(self, user: object, limit: int | None = None) -> list[dict[str, Any]]:
         """A user's newest events, oldest first. Timestamps are microseconds."""
         with self.store.read() as conn:
-            return events.user_events(conn, as_id(user), limit).to_dicts()
+            return events.user_events(conn, as_id(user), as_limit(limit)).to_dicts()
 
     def status(self) -> Status:
         with self.store.read() as conn:
@@ -239,15 +257,15 @@ class Freshrec:
 
     def rejects(self, limit: int | None = 100) -> list[rejects.Reject]:
         with self.store.read() as conn:
-            return rejects.list_rejects(conn, limit)
+            return rejects.list_rejects(conn, as_limit(limit))
 
     def promote(self, number: int) -> Version:
         with self.store.write() as conn:
-            return operations.promote(conn, number)
+            return operations.promote(conn, as_integer("A version's number", number))
 
     def rollback(self, to: int | None = None) -> Version:
         with self.store.write() as conn:
-            return operations.rollback(conn, to)
+            return operations.rollback(conn, None if to is None else as_integer("A version's number", to))
 
     def release(self) -> None:
         with self.store.write() as conn:
@@ -274,15 +292,20 @@ class Freshrec:
 
     def set_aside(self, task_ids: list[int]) -> None:
         with self.store.write() as conn:
-            operations.set_aside(conn, task_ids)
+            operations.set_aside(conn, as_task_ids(task_ids))
 
     def restore(self, task_ids: list[int]) -> None:
         with self.store.write() as conn:
-            operations.restore(conn, task_ids)
+            operations.restore(conn, as_task_ids(task_ids))
 
     @cached_property
     def _refresher(self) -> Refresher:
-        return Refresher(self.store, self.settings)
+        return self._start_learning(self.settings)
+
+    def _start_learning(self, settings: Settings) -> Refresher:
+        """From now on the keywords are in use, and the live version answers until one that has them is live."""
+        self._unlearned = set()
+        return Refresher(self.store, settings)
 
     @cached_property
     def _view(self) -> View:
@@ -308,4 +331,16 @@ class Freshrec:
             if request:
                 self._view.prepare_for(request)
             self._view.sync(conn)
+            if self._unlearned and self._view.version:
+                self._refuse_unlearned(self._view.version)
             yield conn, self._view
+
+    def _refuse_unlearned(self, live: Version) -> None:
+        """Lists come from the live version as it was learned, so a keyword such as another `goal` would be ignored."""
+        learned, given = recorded_settings(live.settings).record(), self.settings.record()
+        if name := min((name for name in self._unlearned if given[name] != learned[name]), default=None):
+            raise FreshrecError(
+                f"The store's {name} is {learned[name]!r}, and asking for lists does not change it. "
+                f"Call `refresh()` first, or leave {name}= out."
+            )
+        self._unlearned = set()

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from freshrec.arguments import refuse_second_value
 from freshrec.pipeline.data.ids import MAX_ID_BYTES, normalise_id
-from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.serving.request import MAX_K, Label, Options, Request
 from freshrec.shelves import Shelves
 
@@ -19,8 +19,8 @@ Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_BYTES), AfterValidator
 def to_request(options: Options, **more: Any) -> Request:
     """`more` are the options that the route itself gives. Its `kind` and `items` cannot be given twice."""
     for name in ("kind", "items"):
-        if more.get(name) and getattr(options, name) not in (more[name], Options.model_fields[name].default):
-            raise FreshrecError(f"This route gives {name} itself. Leave the option out, or use /recommend.")
+        if more.get(name):
+            refuse_second_value(name, more[name], getattr(options, name))
     return Request(**{name: getattr(options, name) for name in Options.model_fields} | more)
 
 
