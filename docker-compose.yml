@@ -1,4 +1,4 @@
-# One machine's stack. Put FRESHREC_API_KEY, POSTGRES_PASSWORD and any other setting in .env; see docs/kafka.md.
+# One machine's stack. Put FRESHREC_API_KEY, POSTGRES_PASSWORD and any other setting in .env; see docs/how-to/deploy.md.
 name: freshrec
 
 # These win over .env.

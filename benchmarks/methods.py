@@ -1,4 +1,4 @@
-"""The tables of docs/kgpatls-fpskd.md and docs/cdhrm.md.
+"""The tables of docs/explanation/kgpatls-fpskd.md and docs/explanation/cdhrm.md.
 
     FRESHREC_DATA=/path/to/logs python -m benchmarks.methods [graph] [fpskd] [domains] [cost]
 

@@ -1,4 +1,4 @@
-"""The tables of docs/kinds.md: lists for a goal, for a cart, of what is due again, and of substitutes.
+"""The shop's tables in docs/quality.md: lists for a goal, for a cart, of what is due again, and of substitutes.
 
     FRESHREC_DATA=/path/to/logs python -m benchmarks.shop [--earlier] [TABLE...]
 

@@ -25,10 +25,30 @@ from tests.services import free_ports, fresh_database
 from tests.shops import TINY, learn_shop
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+RUN_IN_TURN = (
+    "tutorial.md",
+    "how-to/go-live-on-kafka.md",
+    "reference/http.md",
+    "how-to/undo-bad-learning.md",
+    "how-to/forget-a-user.md",
+    "reference/exports.md",
+    "how-to/back-up-and-upgrade.md",
+    "how-to/monitor.md",
+)
+
+
+def read(page):
+    return (ROOT / "docs" / page).read_text(encoding="utf-8")
+
+
+def metrics_named_in(page):
+    return re.findall(r"freshrec_\w+", read(page))
 
 
 def commands(page):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
+    """The lines of its `sh` blocks. A `console` block needs the reader's own files, and is not run."""
+    blocks = re.findall(r"```sh\n(.*?)```", read(page), re.DOTALL)
     return [line for block in blocks for line in block.splitlines()]
 
 
@@ -87,7 +107,7 @@ def shell(monkeypatch, tmp_path, postgres_url, brokers, topic):
 
 
 def test_the_commands_run_and_do_what_the_pages_say(shell, postgres_server_url):
-    lines = [line for page in ("tutorial.md", "serving.md", "operations.md") for line in commands(page)]
+    lines = [line for page in RUN_IN_TURN for line in commands(page)]
     said = [(line, shell.run(line)) for line in lines]
 
     def outputs(words):
@@ -99,8 +119,7 @@ def test_the_commands_run_and_do_what_the_pages_say(shell, postgres_server_url):
     assert "live and held" in outputs("freshrec rollback")[0]
     assert "trained from nothing" in outputs("exclude --from")[0]
     assert re.match("Erased [1-9]", outputs("forget")[0])
-    page = (ROOT / "docs/operations.md").read_text(encoding="utf-8")
-    for name in set(re.findall(r"freshrec_\w+", page)):
+    for name in metrics_named_in("how-to/monitor.md") + metrics_named_in("reference/health.md"):
         assert f"# TYPE {name} " in outputs("/metrics")[0]
 
     rows = subprocess.check_output(["pg_restore", "--file=-", "freshrec.dump"], text=True)
@@ -114,9 +133,9 @@ def test_the_commands_run_and_do_what_the_pages_say(shell, postgres_server_url):
 
 
 def test_the_shops_how_to_gives_each_page_its_list(shell):
-    page = (ROOT / "docs/shop.md").read_text(encoding="utf-8")
+    page = read("how-to/serve-a-whole-shop.md")
     Path("freshrec.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
-    said = [(line, shell.run(line)) for line in commands("shop.md")]
+    said = [(line, shell.run(line)) for line in commands("how-to/serve-a-whole-shop.md")]
     home, product, cart, merged = (json.loads(output) for line, output in said if "/shelves/" in line)
     for answer in (home, merged):
         assert (answer["source"], len({item["fields"]["brand"] for item in answer["items"]})) == ("personal", 8)
@@ -137,12 +156,12 @@ def test_the_settings_page_is_current():
 
 
 def python_block(page):
-    return re.search(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)[1]
+    return re.search(r"```python\n(.*?)```", read(page), re.DOTALL)[1]
 
 
 def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    exec(python_block("reference.md"), {})
+    exec(python_block("reference/python.md"), {})
     listed, verdict = capsys.readouterr().out.splitlines()
     assert listed.startswith("personal [('i")
     assert "Recall@20" in verdict
@@ -164,7 +183,29 @@ def test_the_example_update_method_learns(sqlite_url, monkeypatch):
 
 
 def test_the_architecture_page_lists_every_folder_source_and_feature():
-    page = (ROOT / "docs/architecture.md").read_text()
-    folders = [f"  {path.parent.name}/" for path in ROOT.glob("pipeline/*/__init__.py")]
+    page = read("architecture.md")
+    tops = ("freshrec", "pipeline", "migrations", "benchmarks")
+    packages = [path.parent.relative_to(ROOT) for top in tops for path in (ROOT / top).rglob("__init__.py")]
+    folders = [f"\n{'  ' * (len(one.parts) - 1)}{one.name}/" for one in packages]
     names = [*SOURCES, *FEATURE_GROUPS, *(name for group in FEATURE_GROUPS.values() for name in group.names)]
     assert [one for one in (*folders, *(f"`{name}`" for name in names)) if one not in page] == []
+
+
+def links(page):
+    """The file and the heading that each of its relative links leads to."""
+    found = (link.partition("#") for link in re.findall(r"\]\((?!\w+:)([^)]+)\)", read(page)))
+    return [((page.parent / file).resolve() if file else page.resolve(), heading) for file, _, heading in found]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", read(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    assert [(file, to) for file, to in links(page) if not file.exists() or (to and to not in anchors(file))] == []
+
+
+def test_the_readme_links_to_every_page():
+    assert {page.resolve() for page in PAGES[1:]} <= {file for file, _ in links(PAGES[0])}

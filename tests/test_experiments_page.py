@@ -1,4 +1,4 @@
-"""docs/experiments.md, from its first block to its last."""
+"""docs/how-to/run-an-experiment.md, from its first block to its last."""
 
 import json
 import logging
@@ -11,12 +11,12 @@ import polars as pl
 from tests.services import free_ports
 from tests.shops import TINY, client_of, metric
 from tests.streams import wait_until
-from tests.test_docs import ROOT, Shell
+from tests.test_docs import ROOT, Shell, metrics_named_in, read
 
 
 def test_the_how_to_runs_as_written_and_ends_in_a_verdict(monkeypatch, tmp_path):
     (port,) = free_ports(1)
-    page = (ROOT / "docs/experiments.md").read_text(encoding="utf-8").replace("127.0.0.1:8000", f"127.0.0.1:{port}")
+    page = read("how-to/run-an-experiment.md").replace("127.0.0.1:8000", f"127.0.0.1:{port}")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(logging.root, "handlers", [])  # Each command installs its own.
     for name, value in (TINY | {"port": port, "database_patience": "30s"}).items():
@@ -44,4 +44,4 @@ def test_the_how_to_runs_as_written_and_ends_in_a_verdict(monkeypatch, tmp_path)
     assert {name: arm["users"] for name, arm in report["arms"].items()} == dict(log["arm"].value_counts().rows())
     assert all(arm["value"] == 20 * arm["converted"] > 0 for arm in report["arms"].values())
     assert report["key"] in said["freshrec shelves"]
-    assert [name for name in re.findall(r"freshrec_\w+", page) if f"# TYPE {name} " not in metrics] == []
+    assert [name for name in metrics_named_in("reference/health.md") if f"# TYPE {name} " not in metrics] == []

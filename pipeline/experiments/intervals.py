@@ -1,4 +1,4 @@
-"""The statistics of an experiment. docs/methods.md has the formulas and their sources."""
+"""The statistics of an experiment. docs/explanation/statistics.md has the formulas and their sources."""
 
 from collections.abc import Sequence
 from math import comb, lgamma, log
