@@ -21,7 +21,7 @@ lazy from freshrec.pipeline.ingestion.parser.times import EARLIEST, read_times
 type When = str | date | float | None
 
 MAX_LAST_WINDOWS = 10_000
-_LARGEST_INTEGER = 2**31 - 1  # What both databases can compare with.
+_LARGEST_LIMIT = 2**31 - 1
 _LATEST_UNIX_TIME = parse_moment("2100-01-01")
 
 
@@ -29,14 +29,20 @@ def as_id(value: object) -> str:
     return normalise_id(value)
 
 
-def as_integer(name: str, value: object, least: int = 0, most: int = _LARGEST_INTEGER) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise FreshrecError(f"{name} must be from {least} to {most}, and a whole number, not {value!r}.")
+def as_integer(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise FreshrecError(f"{name} must be a whole number, not {value!r}.")
     return int(value)
 
 
+def as_count(name: str, value: object, least: int, most: int) -> int:
+    if not least <= (count := as_integer(name, value)) <= most:
+        raise FreshrecError(f"{name} must be from {least} to {most}, not {count}.")
+    return count
+
+
 def as_limit(value: object) -> int | None:
-    return None if value is None else as_integer("limit", value)
+    return None if value is None else as_count("limit", value, 0, _LARGEST_LIMIT)
 
 
 def as_task_ids(values: object) -> list[int]:

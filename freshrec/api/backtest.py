@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from freshrec.api.recommender import Freshrec
-from freshrec.arguments import MAX_LAST_WINDOWS, When, as_integer, as_moment, as_path, as_texts, as_window
+from freshrec.arguments import MAX_LAST_WINDOWS, When, as_count, as_moment, as_path, as_texts, as_window
 from freshrec.inputs import Input
 from freshrec.pipeline.backtest.run import parse_recipes, run_backtest
 from freshrec.pipeline.backtest.split import TimeSplit
@@ -36,7 +36,7 @@ def backtest(
     """Replay a log for each recipe in `compare`, by default the one in the settings, beside the baselines."""
     settings = settings.replace(**changes) if settings else load_settings(**changes)
     recipes = parse_recipes(compare if isinstance(compare, str) else as_texts(compare), settings)
-    length, last, end = as_window(window, settings), as_integer("last", last, 1, MAX_LAST_WINDOWS), as_moment(until)
+    length, last, end = as_window(window, settings), as_count("last", last, 1, MAX_LAST_WINDOWS), as_moment(until)
     given = None if lists is None else read_lists(as_path("lists", lists), settings)
 
     with tempfile.TemporaryDirectory(prefix="freshrec-") as folder:

@@ -17,6 +17,7 @@ lazy from sqlalchemy import Connection
 from freshrec.arguments import (
     MAX_LAST_WINDOWS,
     When,
+    as_count,
     as_id,
     as_ids,
     as_integer,
@@ -137,7 +138,7 @@ class Freshrec:
     ) -> list[Version]:
         """Ingest, train a base, then learn the last windows one by one. Run again, it resumes."""
         length, made = as_window(window, self.settings), []
-        last = as_integer("last", last, 0, MAX_LAST_WINDOWS)
+        last = as_count("last", last, 0, MAX_LAST_WINDOWS)
         with self.store.read() as conn:
             check_graph(conn, settle_recipe(conn, self.settings))
         on_step(self.ingest(*sources, until=until))
@@ -209,7 +210,7 @@ class Freshrec:
 
     def audience(self, item: object, k: int = 1000, *, exclude_seen: bool | None = None) -> list[User]:
         """The users most likely to want an item, of those whose lists it may be in."""
-        k, exclude_seen = as_integer("k", k, 1, MAX_AUDIENCE), as_request({"exclude_seen": exclude_seen}).exclude_seen
+        k, exclude_seen = as_count("k", k, 1, MAX_AUDIENCE), as_request({"exclude_seen": exclude_seen}).exclude_seen
         with self._viewing() as (conn, view):
             users = view.users(conn)
             parts = track(batched(users, _USERS_AT_ONCE, strict=False), "Scoring")
