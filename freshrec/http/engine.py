@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from freshrec.http.answer_cache import AnswerCache
 from freshrec.http.follower import Follower, UserCache, gather
 from freshrec.pipeline.data.ids import VISITOR
 from freshrec.pipeline.data.timelines import Timelines
@@ -45,9 +46,10 @@ class Engine:
         for request in self.shelves.all_requests():
             self.view.prepare_for(request)
         self.follower = Follower(store, self.view)
-        self.cache = UserCache(store, self.view, settings.cache_megabytes << 20, self._patience)
+        self.cache = UserCache(store, self.view, settings.cache_megabytes << 19, self._patience)
+        self.answers = AnswerCache(settings.cache_megabytes << 19)
         self.view.on_shown = self.cache.expire
-        self.counts: Counter[str] = Counter(personal=0, trending=0, degraded=0, calls=0)
+        self.counts: Counter[str] = Counter(personal=0, trending=0, degraded=0, calls=0, repeated=0)
         self.heartbeat = Heartbeat(store, "server", lambda: self.follower.problem or self.view.damage)
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         worker = threading.Thread(target=self._run, name="engine", daemon=True)
@@ -77,11 +79,17 @@ class Engine:
         step, answers = max(1, _ITEMS_AT_ONCE // max(request.offset + request.k, 40)), []
         for start in range(0, len(users), step):
             answers += await self._submit(users[start : start + step], request)
+        for answer in answers:
+            self.counts[answer.source] += 1
         return answers
 
     async def recommend_to(self, user: str | None, request: Request) -> Recommendation:
         """None stands for a visitor."""
-        return (await self.recommend([user or VISITOR], request))[0]
+        if (answer := self.answers.get(self.view.state, request, user or VISITOR)) is None:
+            return (await self.recommend([user or VISITOR], request))[0]
+        self.counts["repeated"] += 1
+        self.counts[answer.source] += 1
+        return answer
 
     async def shelf(self, place: Place, request: Request) -> ShelfList:
         """Answer and log a request that `shelves` has made for this place."""
@@ -148,9 +156,10 @@ class Engine:
                 self.counts["degraded"] += len(users) - len(cached) if version else 0
                 if not isinstance(work, Request):
                     return [work(view, timelines)]
-                answers = dict(zip(users, view.recommend(work, timelines), strict=True))
+                state, answers = view.state, dict(zip(users, view.recommend(work, timelines), strict=True))
+            if all(len(job.users) == 1 for job in group):
+                self.answers.keep(state, work, cached, answers)
             self.counts["calls"] += 1
-            self.counts.update(answers[user].source for job in group for user in job.users)
             return [[answers[user] for user in job.users] for job in group]
 
 

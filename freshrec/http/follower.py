@@ -123,7 +123,9 @@ class UserCache:
                 self.size += _size(user, stored[user]) - (_size(user, found[user]) if user in found else 0)
                 found[user] = self._rows[user] = stored[user]
             while self.size > self._capacity:
-                self.size -= _size(*self._rows.popitem(last=False))
+                user, dropped = self._rows.popitem(last=False)
+                self.size -= _size(user, dropped)
+                dropped.expires_at = 0  # `expire` no longer reaches it, so no answer may rest on it.
         return found
 
     def _read(self, version: Version | None, users: list[str]) -> dict[str, CachedUser] | None:

@@ -2,6 +2,7 @@
 
 import base64
 import ipaddress
+from functools import lru_cache
 from hmac import compare_digest
 from urllib.parse import urlsplit
 
@@ -69,7 +70,7 @@ class Guard:
         if self._key:
             return None
         host, origin = headers.get(b"host", b"localhost"), headers.get(b"origin")
-        if not _is_loopback(_host_name(host)):  # Another site's name can be made to resolve to 127.0.0.1.
+        if not _names_loopback(host):  # Another site's name can be made to resolve to 127.0.0.1.
             return refusal(403, "Without an api_key, this server answers only as localhost or 127.0.0.1.")
         foreign = headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site")
         followed_link = scope["method"] == "GET" and headers.get(b"sec-fetch-dest") == b"document"
@@ -106,11 +107,12 @@ def _secret(key: SecretStr | None) -> bytes:
     return key.get_secret_value().strip().encode() if key else b""
 
 
-def _host_name(header: bytes) -> str:
+@lru_cache(maxsize=16)
+def _names_loopback(header: bytes) -> bool:
     try:
-        return urlsplit("//" + header.decode("latin-1")).hostname or ""
+        return _is_loopback(urlsplit("//" + header.decode("latin-1")).hostname or "")
     except ValueError:
-        return ""
+        return False
 
 
 def _is_loopback(host: str) -> bool:

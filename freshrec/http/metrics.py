@@ -111,12 +111,17 @@ def _of_replica(engine: Engine) -> Iterator[Metric]:
         "Time since this replica last caught up with the store.",
         synced_at and time.monotonic() - synced_at,
     )
-    yield _gauge("cache_bytes", "Size of the cached rows of users.", engine.cache.size)
+    yield _gauge(
+        "cache_bytes", "Size of the cached rows and answers of users.", engine.cache.size + engine.answers.size
+    )
     lists = CounterMetricFamily("freshrec_lists", "Lists given to users, by source.", labels=["source"])
     for source in ("personal", "trending"):
         lists.add_metric([source], counts[source])
     yield lists
     yield CounterMetricFamily("freshrec_rankings", "Ranking calls that made those lists.", counts["calls"])
+    yield CounterMetricFamily(
+        "freshrec_repeated_lists", "Lists that were given again from the cache.", counts["repeated"]
+    )
     yield CounterMetricFamily("freshrec_degraded", "Users answered without their stored history.", counts["degraded"])
 
 

@@ -32,7 +32,7 @@ class Shortcut:
         if scope["method"] == "GET" and path.startswith((_USER, _SHELF)) and len(query) <= _LONGEST_QUERY:
             with suppress(ValidationError, FreshrecError):
                 if path.startswith(_USER):
-                    (answer,) = await self._engine.recommend([_as_id(path[len(_USER) :])], _request(query))
+                    answer = await self._engine.recommend_to(_as_id(path[len(_USER) :]), _request(query))
                     scope["pattern"] = _USER + "{user_id}"
                 else:
                     answer = await self._shelf(path[len(_SHELF) :], query)

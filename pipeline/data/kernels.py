@@ -47,6 +47,7 @@ type Out3 = Annotated[Array, _array(np.float32, 3, readonly=False)]
 _SCALARS = {int: _numba.int64, float: _numba.float32, bool: _numba.boolean}
 # Sums may be reordered, so that they use vector instructions. Infinity and NaN keep their meaning.
 _OPTIONS = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
+_USUAL_DIMENSION = 64
 _DIGEST = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
 
 log = logging.getLogger(__name__)
@@ -145,20 +146,21 @@ def add_unit(total: Array, vector: Array) -> None:
 
 
 @helper
+def _dot_rows(vector: Array, table: Array, rows: Array, out: Array, length: int) -> None:
+    for n in range(len(rows)):
+        row, total = np.uint64(rows[n]), np.float32(0)
+        for i in range(length):
+            total += vector[i] * table[row, i]
+        out[n] = total
+
+
+@helper
 def dot_rows(vector: Array, table: Array, rows: Array, out: Array) -> None:
-    """The vector's dot product with each of these rows. Four at a time, the additions do not wait for each other."""
-    whole = len(rows) // 4 * 4
-    for n in range(0, whole, 4):
-        a, b, c, d = np.uint64(rows[n]), np.uint64(rows[n + 1]), np.uint64(rows[n + 2]), np.uint64(rows[n + 3])
-        first = second = third = fourth = np.float32(0)
-        for i in range(len(vector)):
-            first += vector[i] * table[a, i]
-            second += vector[i] * table[b, i]
-            third += vector[i] * table[c, i]
-            fourth += vector[i] * table[d, i]
-        out[n], out[n + 1], out[n + 2], out[n + 3] = first, second, third, fourth
-    for n in range(whole, len(rows)):
-        out[n] = dot(vector, table[rows[n]])
+    """The vector's dot product with each of these rows of the table."""
+    if len(vector) == _USUAL_DIMENSION:  # A loop of known length is unrolled.
+        _dot_rows(vector, table, rows, out, _USUAL_DIMENSION)
+    else:
+        _dot_rows(vector, table, rows, out, len(vector))
 
 
 @_numba.njit(no_cpython_wrapper=True, **_OPTIONS)  # type: ignore[untyped-decorator]

@@ -142,7 +142,7 @@ class Model(nn.Module):
         held = held & np.asarray(remembers)[..., None]
         width = int(held.sum(1).max(initial=0))
         stored, held = stored[:, :width], held[:, :width]
-        memory = Interests(self.tensor(stored["vector"]).float() * self.tensor(held)[..., None], self.tensor(held))
+        memory = Interests(self.tensor(stored["vector"]).float() * self.tensor(held[..., None]), self.tensor(held))
         new = self.tensor(held & (stored["born"] == UNBORN))
         return Histories(self.tensor(items * mask), self.tensor(mask), events, memory, new, queries)
 

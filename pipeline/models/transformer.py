@@ -61,8 +61,9 @@ class Transformer(Model):
 
     def score(self, interests: Interests, items: Tensor) -> Tensor:
         products = self.items.products(torch.cat([self._state(interests), interests.vectors], 1), items)
-        logits = torch.where(interests.mask[..., None], self.scale * products[:, 1:], MASKED)
-        return products[:, 0].add(logits.logsumexp(1), alpha=_SLOT_SCORE)
+        logits = torch.addcmul(MASKED * ~interests.mask.unsqueeze(2), self.scale, products[:, 1:])
+        # This is `logsumexp`, which is several times slower where slots are masked.
+        return products[:, 0].add(logits.amax(1) - logits.log_softmax(1).amax(1), alpha=_SLOT_SCORE)
 
     def retrieve(self, interests: Interests, items: Tensor) -> Tensor:
         """With the interests' mean in their place, one product is enough."""

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from freshrec.pipeline.data.arrays import Array, draw
+from freshrec.pipeline.data.kernels import Floats2, Longs1, floats, kernel
 from freshrec.pipeline.data.tables import Prefixed, Tables, from_json_array, to_json_array
 from freshrec.pipeline.models.base import MASKED
 from freshrec.pipeline.ranking.columns import registered_features
@@ -23,6 +24,8 @@ _HIDDEN = 32
 _WEIGHTS = ("linear", "hidden", "bias", "output")
 _MEASURES = ("mean", "scale", "range")
 _QUERIES_AT_ONCE = 64
+_SCORED_AT_ONCE = 1200
+"""The candidates whose inputs and units fit the processor's cache."""
 _SAMPLE = 56
 _REMEMBERED = 4000
 """The queries of earlier fits that count against a new window's."""
@@ -61,16 +64,26 @@ class _Network(NamedTuple):
     """The weights as they are applied to raw features. The hidden layer reads only the V features that vary."""
 
     linear: Tensor  # [F]
-    varying: Tensor  # [V]
-    low: Tensor  # [V, 1]
-    high: Tensor  # [V, 1]
-    hidden: Tensor  # [H, V]
-    bias: Tensor  # [H, 1]
+    varying: Array  # [V]
+    limits: Array  # [2, F]
+    hidden: Tensor  # [H, V + 1], with the bias last
 
-    def units(self, planes: Tensor) -> Tensor:
-        """[H, N] from features [F, N]. The network is not trusted outside the values that it has met."""
-        inputs = planes.index_select(0, self.varying).clamp_min_(self.low).clamp_max_(self.high)
-        return torch.addmm(self.bias, self.hidden, inputs).relu_()
+    def units(self, planes: Array, start: int, stop: int) -> Tensor:
+        """[H, n] for some columns of the features [F, N]."""
+        return (self.hidden @ torch.from_numpy(_inputs(planes, start, stop, self.varying, self.limits))).relu_()
+
+
+@kernel
+def _inputs(planes: Floats2, start: int, stop: int, varying: Longs1, limits: Floats2) -> Array:
+    """The network is not trusted outside the values that it has met. The last row is of ones."""
+    inputs = np.empty((len(varying) + 1, min(stop, planes.shape[1]) - start), np.float32)
+    for row, feature in enumerate(varying):
+        values, low, high = planes[feature, start:stop], limits[0, feature], limits[1, feature]
+        for n in range(len(values)):
+            inputs[row, n] = low if values[n] < low else high if values[n] > high else values[n]
+    for n in range(inputs.shape[1]):
+        inputs[len(varying), n] = 1
+    return inputs
 
 
 class Blend:
@@ -116,10 +129,11 @@ class Blend:
             linear, hidden, bias, output = map(torch.from_numpy, arrays[: len(_WEIGHTS)])
             self._ready = arrays, self._network(linear, hidden, bias), output
         _, network, output = self._ready
-        planes = torch.from_numpy(features.reshape(-1, features.shape[2]).T)
-        scores = network.linear @ planes
-        if self.queries:
-            scores.addmv_(network.units(planes).T, output)
+        planes = floats(features.reshape(-1, features.shape[2]).T)
+        scores = network.linear @ torch.from_numpy(planes)
+        for start in range(0, len(scores) if self.queries else 0, _SCORED_AT_ONCE):
+            stop = start + _SCORED_AT_ONCE
+            scores[start:stop].addmv_(network.units(planes, start, stop).T, output)
         return scores.numpy().reshape(features.shape[:2])
 
     def fit(self, outcomes: Sequence[Outcomes], rng: np.random.Generator) -> None:
@@ -146,7 +160,7 @@ class Blend:
             rows = torch.from_numpy(step)
             kept = torch.from_numpy(rng.random((len(step), _HIDDEN), np.float32) >= _DROPOUT) / (1 - _DROPOUT)
             network, planes = self._network(linear, hidden, bias), by_feature.index_select(1, rows).float()
-            units = network.units(planes.flatten(1)).view(_HIDDEN, *planes.shape[1:])
+            units = network.units(planes.flatten(1).numpy(), 0, planes[0].numel()).view(_HIDDEN, *planes.shape[1:])
             scores = torch.tensordot(linear, planes, 1) + (units * (output * kept).T[..., None]).sum(0)
             log_chances = scores - (scores + log_weight[rows]).logsumexp(1, keepdim=True)
             penalty = _HIDDEN_PENALTY * (hidden.square().sum() + output.square().sum())
@@ -173,7 +187,8 @@ class Blend:
         mean, scale, (low, high) = (torch.from_numpy(self._arrays[name]) for name in _MEASURES)
         hidden, varies = scale[:, None] * hidden, low < high
         bias, varying = bias + (high * ~varies - mean) @ hidden, varies.nonzero().flatten()
-        return _Network(linear, varying, low[varying, None], high[varying, None], hidden[varying].T, bias[:, None])
+        layer = torch.cat([hidden[varying], bias[None]]).T
+        return _Network(linear, varying.numpy(), floats(self._arrays["range"]), layer)
 
 
 def _for_features(linear: Array, hidden: Array) -> dict[str, Array]:

@@ -137,7 +137,7 @@ class View:
     @property
     def state(self) -> tuple[int, int]:
         """While this stays the same, a request gives the same answer for the same timeline. It needs no lock."""
-        return self._changes, self.catalogue.period(self.moment)
+        return self._changes, self.catalogue.period(wall_clock()) if self._streaming else -1
 
     def timelines(self, conn: Connection, users: Sequence[str]) -> Timelines:
         """These distinct users up to their newest event."""

@@ -69,7 +69,8 @@ class Trend:
 
     def known(self, items: Array | None = None) -> Array:
         """Whether anyone has shown interest in each of these items, or in each of all."""
-        known: Array = self._times.data[slice(len(self._items)) if items is None else items, 0] != 0
+        times = self._times.data
+        known: Array = (times[: len(self._items)] if items is None else times.take(items, 0))[..., 0] != 0
         return known
 
     def last_seen(self) -> Array:
