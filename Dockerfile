@@ -13,6 +13,8 @@ COPY --from=build /opt/freshrec /opt/freshrec
 ENV PATH=/opt/freshrec/bin:$PATH PYTHONUNBUFFERED=1
 USER 10001
 WORKDIR /home/freshrec
+# This compiles the ranking. On another kind of processor, each new container does so again when it starts.
+RUN python -c "import freshrec.pipeline.serving.view"
 EXPOSE 8000
 ENTRYPOINT ["freshrec"]
 CMD ["--help"]

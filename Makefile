@@ -34,4 +34,5 @@ $(INSTALLED): setup.cfg | $(BIN)/python
 	{ test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv; } \
 		&& $(BIN)/uv pip install --compile-bytecode --python $(BIN)/python --editable '.[dev]' \
 		|| $(BIN)/python -m pip install --editable '.[dev]'
+	$(BIN)/python -c 'import freshrec.pipeline.serving.view' # This compiles the ranking.
 	@touch $@

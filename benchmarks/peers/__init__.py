@@ -5,7 +5,10 @@ import sys
 from pathlib import Path
 
 
-def run_script(name: str, *arguments: object) -> str:
+def script_command(name: str, *arguments: object) -> list[str]:
     script = Path(__file__).with_name(f"{name}.py")
-    command = [sys.executable, "-m", "uv", "run", "--quiet", "--script", script, *arguments]
-    return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True).stdout
+    return list(map(str, [sys.executable, "-m", "uv", "run", "--quiet", "--script", script, *arguments]))
+
+
+def run_script(name: str, *arguments: object) -> str:
+    return subprocess.run(script_command(name, *arguments), check=True, stdout=subprocess.PIPE, text=True).stdout

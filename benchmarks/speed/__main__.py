@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.speed import commands, formats, learning, loading, memory, serving
+from benchmarks.speed import commands, formats, learning, loading, memory, requests, serving
 from benchmarks.speed.bench import Bench, Part, rows_of
 from benchmarks.tables import table
 from tests.services import Kafka, Postgres
@@ -37,7 +37,9 @@ PARTS: dict[str, Part] = {
     "cold": commands.cold_start,
     "workers": commands.workers,
     "commands": commands.commands,
-    "http": serving.http,
+    "http": requests.against_als,
+    "http-large": requests.at_a_million_items,
+    "python": commands.python_calls,
     "routes": commands.routes,
     "models": commands.models,
 }

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import time
@@ -13,7 +14,7 @@ from pathlib import Path
 import freshrec
 from benchmarks.logs import LOGS
 
-GLOBO = LOGS["globo-news"]
+GLOBO, TWEETS = LOGS["globo-news"], LOGS["movietweetings"]
 SHOPS = {
     "small": freshrec.Shop(users=2500, items=2000, events=100_000, seed=11),
     "medium": freshrec.Shop(users=50_000, items=50_000, events=1_000_000, seed=12),
@@ -61,11 +62,18 @@ class Bench:
         return f"sqlite:///{self.folder / name}.db"
 
     def replay(self, name: str) -> Usage:
-        """Make the SQLite store of globo-news, or of a simulated shop, anew."""
-        if name == GLOBO.name:
-            return timed("replay", GLOBO.events, "--window", GLOBO.window, "--db", self.url(name, empty=True))
+        """Make the SQLite store of a public log, or of a simulated shop, anew."""
+        if log := LOGS.get(name):
+            items = [f"--items={path}" for path in log.folder.glob("items.*")]
+            return timed("replay", log.events, *items, "--window", log.window, "--db", self.url(name, empty=True))
         events, items = (self.shop(name) / f"{table}.csv" for table in ("events", "items"))
         return timed("replay", events, "--items", items, "--window=6h", "--db", self.url(name, empty=True))
+
+    def copy(self, name: str) -> str:
+        """A store for commands that change it."""
+        source, url = self.store(name), self.url("copy", empty=True)
+        shutil.copy(source.removeprefix("sqlite:///"), url.removeprefix("sqlite:///"))
+        return url
 
     def store(self, name: str) -> str:
         if not (self.folder / f"{name}.db").exists():

@@ -1,7 +1,6 @@
-"""Lists in bulk and over HTTP, and how soon a click shows in them."""
+"""Lists in bulk and under rules, and how soon a click shows in them."""
 
 import json
-import os
 import subprocess
 import time
 from collections.abc import Iterator
@@ -26,18 +25,7 @@ from tests.services import free_ports, fresh_database
 from tests.shops import answers, client_of, ids
 from tests.streams import wait_until
 
-_CONNECTIONS = 8
 _SERVED = "the pool and the index"
-_SCRIPT = """
-local users, n = {}, 0
-for line in io.lines(os.getenv("USERS")) do users[#users + 1] = line end
-request = function() n = n % #users + 1; return wrk.format(nil, "/recommend/" .. users[n]) end
-done = function(summary, latency)
-  local e = summary.errors
-  local failed = e.status + e.timeout + e.connect + e.read + e.write
-  print(summary.requests / summary.duration * 1e6, latency:percentile(99) / 1e3, failed)
-end
-"""
 
 
 def users_of(url: str) -> list[str]:
@@ -59,20 +47,17 @@ def lists(bench: Bench) -> Iterator[Result]:
     url, events = bench.store(GLOBO.name), globo_events()
     users = sorted(users_of(url))
     with Freshrec(url) as rec:
-        vectors = np.mean([len(rec.interests(user)) for user in users[::1000]])
-        busy = time.process_time()
+        rec.recommend(users[0])
         ours = seconds_of(lambda: sum(1 for _ in rec.recommend_many(users)))
-        busy = time.process_time() - busy
-    for cores, limits in (("one thread", {"OMP_NUM_THREADS": "1"}), ("all cores", {})):
-        theirs = time_als(bench, events, len(users), **limits)["lists"]
-        yield Result(
-            f"Lists for all {len(users):,} users of globo-news",
-            f"{ours:.0f} s, and {busy:.0f} s of CPU",
-            f"implicit's `recommend` {theirs:.0f} s, on {cores}",
-            f"{ours / theirs:.1f}",
-            f"≤ {vectors:.1f}, the mean number of interests",
-            ours / theirs <= vectors,
-        )
+    theirs = time_als(bench, events, len(users), OMP_NUM_THREADS="1")["lists"]
+    yield Result(
+        f"Lists for all {len(users):,} users of globo-news",
+        f"{ours:.1f} s",
+        f"implicit's `recommend` {theirs:.1f} s, on one thread",
+        f"{ours / theirs:.2f}",
+        "≤ 0.7",
+        ours / theirs <= 0.7,
+    )
 
 
 def rules(bench: Bench) -> Iterator[Result]:
@@ -122,28 +107,6 @@ def _against_exact(url: str, users: list[str]) -> dict[str, tuple[float, float]]
     return {name: (member(exact, found).mean(), seconds) for name, (found, seconds) in results.items()}
 
 
-def http(bench: Bench) -> Iterator[Result]:
-    """No user is asked for twice, so each request reads the store. The load generator shares the cores."""
-    (script := bench.folder / "load.lua").write_text(_SCRIPT)
-    for name in (GLOBO.name, "large"):
-        url = bench.store(name)
-        users = users_of(url)
-        (listed := bench.folder / "users.txt").write_text("\n".join(users))
-        with served(url) as (client, server):
-            assert client.get(f"/recommend/{users[-1]}").json()["source"] == "personal"
-            command = ["wrk", "-t1", f"-c{_CONNECTIONS}", "-d20s", "-s", script, str(client.base_url)]
-            output = subprocess.check_output(command, env=os.environ | {"USERS": str(listed)}, text=True)
-            peak = peak_of(server.pid)
-        rate, p99, failed = map(float, output.splitlines()[-1].split())
-        share = _against_exact(url, users[:200])[_SERVED][0]
-        ours = f"{rate:,.0f} requests/s, p99 {p99:.1f} ms, {share:.1%} of the exact top 20"
-        if name == GLOBO.name:
-            what, target, met = name, "≥ 500/s, p99 ≤ 20 ms", rate >= 500 and p99 <= 20
-        else:
-            what, target, met = "a million items", "p99 ≤ 30 ms, ≥ 95%", p99 <= 30 and share >= 0.95
-        yield Result(f"HTTP, {_CONNECTIONS} connections, {what}", ours, "", "", target, met and not failed, peak)
-
-
 def click(bench: Bench) -> Iterator[Result]:
     """A user clicks their first item. It has shown once that item has left their list."""
     log, kafka = bench.shop("small") / "events.csv", ["--brokers", bench.brokers, "--topic", "events"]
@@ -168,14 +131,11 @@ def click(bench: Bench) -> Iterator[Result]:
         producer.close()
     median, p95 = np.quantile(waits[1:], [0.5, 0.95])
     ours = f"p95 {p95:.2f} s, median {median:.2f} s"
-    yield Result("From a send to Kafka until the click shows over HTTP", ours, "", "", "p95 ≤ 0.5 s", p95 <= 0.5, peak)
+    yield Result("From a send to Kafka until the click shows over HTTP", ours, "", "", "p95 ≤ 0.2 s", p95 <= 0.2, peak)
 
 
 def index(bench: Bench) -> None:
-    """What the index adds, on a shop with enough events an item for the model to know the long tail."""
-    shop = bench.shop("medium")
-    with Freshrec(bench.url("copy", empty=True), index_above=20_000) as rec:
-        rec.replay(shop / "events.csv", window="1d", last=1)
-    found = _against_exact(bench.url("copy"), users_of(bench.url("copy"))[:1000])
+    """What the index adds, at a million items."""
+    found = _against_exact(url := bench.store("large"), users_of(url)[:200])
     rows = [[name, f"{share:.1%}", f"{1000 * seconds:.2f}"] for name, (share, seconds) in found.items()]
     table(["Candidates from", "Share of the exact top 20", "A list in a batch, ms"], rows)

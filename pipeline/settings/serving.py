@@ -19,7 +19,7 @@ class ServingSettings(Group):
         None, description="A second key, for the routes under `/admin`. Without it they are off."
     )
     max_body_bytes: int = Field(4 << 20, ge=1024, description="Largest body of a request.")
-    cache_megabytes: int = Field(128, ge=1, description="Each worker's memory for the stored rows of recent users.")
+    cache_megabytes: int = Field(128, ge=1, description="Each worker's memory for recent users' rows and answers.")
     database_patience: Duration = Field(
         SECOND, gt=0, description="How long an answer waits for the database before it goes on without."
     )
