@@ -4,17 +4,19 @@ import shutil
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
+from tempfile import TemporaryDirectory
 from unittest import mock
 
 import numpy as np
 
-from benchmarks.speed.bench import SHOPS, Bench, Usage, seconds_of, timed
+from benchmarks.speed.bench import SHOPS, Bench, Result, Usage, seconds_of, share_of, timed
 from benchmarks.speed.serving import served, users_of
 from benchmarks.tables import table
 from freshrec import Freshrec
 from freshrec.pipeline.settings.units import SECOND
-from tests.shops import ids
+from tests.shops import client_of, ids
 
 SIZES = ("small", "large")
 _HEADS = [f"{SHOPS[size].events:,} events, {SHOPS[size].items:,} items" for size in SIZES]
@@ -26,6 +28,44 @@ def _cell(used: Usage) -> str:
 
 def _ingest(bench: Bench, size: str) -> Usage:
     return timed("ingest", bench.shop(size) / "events.csv", "--db", bench.url(f"{size}-untrained", empty=True))
+
+
+def cold_start(bench: Bench) -> Iterator[Result]:
+    """`freshrec recommend` in a new process. The store and the disk cache are in the system's page cache."""
+    url = bench.copy("large")
+    with TemporaryDirectory(dir=bench.folder) as folder, Freshrec(url) as rec:
+        user, options = users_of(url)[0], ["--db", url, "--set", f"disk_cache_folder={folder}"]
+        newest = rec.status().live_version
+        rec.rollback()
+        first = timed("recommend", user, *options)
+        rec.promote(newest)
+        from_elsewhere = timed("recommend", user, *options)
+        later = sorted((timed("recommend", user, *options) for _ in range(5)), key=lambda used: used.seconds)[2]
+        rec.ingest([{"user_id": user, "item_id": "new", "timestamp": SHOPS["large"].end + SECOND}])
+        timed("refresh", "--flush", *options)
+        refreshed = timed("recommend", user, *options)
+    bench.url("copy", empty=True)
+    for case, used in (("the median of five", later), ("the first after a refresh on this machine", refreshed)):
+        what = f"A cold `recommend` at a million items: {case}"
+        yield Result(what, f"{used.seconds:.1f} s", "", "", "≤ 4 s", used.seconds <= 4, used.megabytes)
+    print(f"With an empty disk cache it took {_cell(first)}.")
+    print(f"After another machine had learned a 6h window, the first took {_cell(from_elsewhere)}.\n")
+
+
+def workers(bench: Bench) -> None:
+    """The memory of all of a server's processes, once it has made 2,000 lists over 20 connections."""
+    url, rows = bench.store("large"), []
+    users = users_of(url)
+    for count, cache in ((1, "off"), (1, "on"), (2, "on"), (4, "on")):
+        options = [f"--workers={count}", *(["--set=disk_cache_megabytes=0"] if cache == "off" else [])]
+        if cache == "on":
+            timed("recommend", "--db", url)  # So that no worker is left with the memory that making the file took.
+        with served(url, "serve", *options) as (client, server):
+            for start in range(0, 2000, 100):
+                with client_of(client.base_url.port) as other:
+                    other.post("/recommend", json={"users": users[start : start + 100]}).raise_for_status()
+            rows.append([str(count), cache, f"{share_of(server.pid):,.0f}"])
+    table(["Workers at a million items", "Disk cache", "PSS, MB"], rows)
 
 
 def commands(bench: Bench) -> None:
