@@ -165,8 +165,9 @@ def may_be_stored(conn: Connection, table: Table, frame: pl.DataFrame) -> pl.Ser
     if not _is_postgres(conn) or frame.is_empty():
         return pl.repeat(True, len(frame), eager=True)
     owner, time, *_ = table.primary_key.columns
-    ids = sa.func.json_array_elements_text(sa.literal(json.dumps(frame[owner.name].unique().sort().to_list())))
-    given = ids.table_valued("value").c.value
+    # A database in SQL_ASCII refuses JSON's escapes for other characters than ASCII.
+    ids = json.dumps(frame[owner.name].unique().sort().to_list(), ensure_ascii=False)
+    given = sa.func.json_array_elements_text(sa.literal(ids)).table_valued("value").c.value
     # With `=` the planner could walk an index of all times instead of the key's.
     last = sa.select(time).where(owner.between(given, given)).order_by(owner.desc(), time.desc()).limit(1)
     found = read_frame(conn, sa.select(given, last.scalar_subquery()), {owner.name: pl.String, "last": pl.Int64})

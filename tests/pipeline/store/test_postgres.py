@@ -125,6 +125,15 @@ def test_a_latin1_database_is_refused_before_anything_is_stored(postgres_server_
         ingest(store, at(1))
 
 
+def test_an_sql_ascii_database_takes_late_events_of_any_id(postgres_server_url):
+    with (
+        fresh_database(postgres_server_url, "ENCODING 'SQL_ASCII' LOCALE 'C' TEMPLATE template0") as url,
+        Store(url) as store,
+    ):
+        ingest(store, batch(("用户", "é", 1), ("ada", "é", 3)))
+        assert ingest(store, batch(("用户", "é", 1), ("用户", "é", 2))).accepted == 1
+
+
 def test_the_urls_client_encoding_garbles_no_id(postgres_url):
     with Store(f"{postgres_url}?client_encoding=latin1") as store, Store(postgres_url) as plain:
         ingest(store, batch(("用户", "é", 1)))
