@@ -18,6 +18,7 @@ from freshrec.pipeline.versions.pruned import without_repeated
 from freshrec.pipeline.versions.users import TimelineReader, codes_of
 
 SLICE_EVENTS = 3_000_000
+_LEAST_USERS = 8
 _SLOTS = 1 << 22
 
 
@@ -87,7 +88,9 @@ def _ages(counts: Array, last_seen: Array) -> Array:
     """By slot, 0 for the slice of the users seen last, 1 for the one before it, and so on."""
     used, ages = np.flatnonzero(counts), np.zeros(len(counts), np.int32)
     used = used[np.argsort(-last_seen[used], kind="stable")]
-    age = (np.cumsum(counts[used]) - counts[used]) // SLICE_EVENTS
+    # One very active id must not fill the newest slice, because the blend is fitted to that slice's users.
+    sizes = np.minimum(counts[used], SLICE_EVENTS // _LEAST_USERS)
+    age = (np.cumsum(sizes) - sizes) // SLICE_EVENTS
     # Users who were last seen at the same moment as one of the newest slice join it, or it would lack newest events.
     ages[used] = age * (last_seen[used] < last_seen[used[age == 0][-1:]])
     return ages

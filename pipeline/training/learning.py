@@ -28,6 +28,7 @@ from freshrec.pipeline.versions.weights import Weights
 _VALIDATION_PERIODS = 4
 _VALIDATION_EVENTS = 8000
 _MANY_CARTS = 600
+_EVENTS_TO_DECIDE = 100_000
 
 log = logging.getLogger(__name__)
 
@@ -70,8 +71,7 @@ class Learner:
         """
         _check_goal(self._settings.goal, history.liked_types)
         cuts = [*_validation_starts(self._scored_times(), end, length, history.newest_since), end]
-        # These decisions follow recent evidence, so the users who were seen last are enough.
-        self._ranker.signals.observe(self.timelines, np.arange(len(self.timelines.time)))
+        self._observe_slices(history)
         with self._timed("scoring"):
             quotas = self._count_slices(history, cuts[0])
         with self._timed("training"):
@@ -90,6 +90,15 @@ class Learner:
         """Of the goal's events, ascending. A slice that has none gives those of all its events."""
         scored = self.timelines.of_types(np.flatnonzero(self.timelines.liked), self._ranker.signals.goal)
         return np.sort(self.timelines.time[scored] if len(scored) else self.timelines.time)
+
+    def _observe_slices(self, history: History) -> None:
+        """The signals' decisions follow recent evidence. The last slice has enough, unless it is muted or a flood."""
+        first, counted = len(history), 0
+        while first and counted < _EVENTS_TO_DECIDE:
+            first -= 1
+            counted += int((history[first].influence > 0).sum())
+        for number in range(first, len(history)):
+            self._ranker.signals.observe(history[number], np.arange(len(history[number].time)))
 
     def _turn_to(self, timelines: Timelines, until: int) -> Array:
         """Go on with another slice, and return the positions of its events before `until`."""

@@ -1,6 +1,7 @@
 """A training from nothing that takes its history in many slices, against one that holds it all."""
 
 import tempfile
+from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
@@ -8,7 +9,7 @@ import pytest
 
 from freshrec import Freshrec, FreshrecError
 from freshrec.pipeline.data.timelines import EVENT
-from freshrec.pipeline.settings.units import DAY
+from freshrec.pipeline.settings.units import DAY, SECOND
 from freshrec.pipeline.store import events as stored_events
 from freshrec.pipeline.store.memories import list_users
 from freshrec.pipeline.training import commit, history, learning, scratch
@@ -72,19 +73,28 @@ def test_slices_give_the_same_timelines_and_counts_whatever_operators_have_done(
 
 
 def test_slices_learn_about_as_well_from_the_same_newest_examples(tmp_path, monkeypatch):
+    """Both fit the blend to the same periods. Those within so small a last slice give it too few queries."""
+
     def learned(name):
         with Freshrec(f"sqlite:///{tmp_path}/{name}.db", **TINY | {"queries": 500, "max_examples": 1000}) as rec:
             return np.mean([v.metrics["next_event_recall"] for v in rec.replay(shop().events, last=1)[1:]])
 
-    whole, seen, train = learned("whole"), [], learning.Learner._train
-    use_small_slices(monkeypatch)
+    seen, train, starts, find_starts = [], learning.Learner._train, [], learning._validation_starts
+
+    def as_at_first(*arguments):
+        starts[:] = starts or find_starts(*arguments)
+        return starts
 
     def spy(self, fresh, end, epochs, quota=None):
         seen.extend([(len(self.timelines.time), quota.own)] if quota else [])
         train(self, fresh, end, epochs, quota)
 
-    monkeypatch.setattr(learning.Learner, "_train", spy)
-    assert learned("sliced") > 0.9 * whole > 0.4
+    monkeypatch.setattr(learning, "_validation_starts", as_at_first)
+    with monkeypatch.context() as patch:
+        use_small_slices(patch)
+        patch.setattr(learning.Learner, "_train", spy)
+        sliced = learned("sliced")
+    assert sliced > 0.93 * learned("whole") > 0.4
     held, examples = np.array(seen).T
     assert len(held) > 2
     assert held.max() < 1.1 * SLICE
@@ -113,6 +123,25 @@ def test_users_last_seen_at_one_moment_stay_together_in_the_newest_slice(tmp_pat
     assert len(made) > 3
     assert sum(len(made[number].time) for number in range(len(made))) == SHOP.events
     assert (made[-1].time >= made.newest_since).sum() == (by_day["timestamp"] >= made.newest_since).sum() > 0
+
+
+def test_one_very_active_user_does_not_fill_the_newest_slice(tmp_path, monkeypatch):
+    monkeypatch.setattr(history, "SLICE_EVENTS", SLICE)
+    with shop_store(tmp_path) as rec:
+        reader = load_live(rec).users
+    crawled = shop().events.head(2 * SLICE).with_columns(pl.col("timestamp") + 28 * DAY, user_id=pl.lit("crawler"))
+    newest = History(map(reader.weighed, (shop().events, crawled)), reader, [])[-1]
+    assert "crawler" in newest.users
+    assert len(newest.users) > 10
+
+
+def test_a_newest_slice_that_is_all_excluded_does_not_hide_that_people_buy(tmp_path, monkeypatch):
+    monkeypatch.setattr(history, "SLICE_EVENTS", SLICE)
+    with shop_store(tmp_path) as rec:
+        rec.ingest([event for n in range(SLICE) for event in clicks(f"bot{n}", ["i1", "i2"], END + DAY)])
+        rec.exclude(start=datetime.fromtimestamp(END // SECOND, UTC))
+        rec.refresh(flush=True)
+        assert rec.retrain().metrics["lacks_goal"] == 1
 
 
 def test_a_failure_at_the_last_slice_stores_no_user_of_the_earlier_ones(tmp_path, monkeypatch):
