@@ -164,9 +164,11 @@ class TimeSplit:
             numbers = self.items.find(items.names)
             if end in self.carts and end not in carts:
                 rows, given = items.find(self.items.names), self.carts[end].given
-                given, events = Ragged(given.offsets, rows[given.values]), self.timelines.events.values.copy()
-                events["item"] = rows[events["item"]]
-                past = dataclasses.replace(self.timelines, events=Ragged(self.timelines.events.offsets, events))
+                # Older events are held only of users who come back in the windows, which no list may know yet.
+                recent = self.timelines.events.where(self.timelines.time >= self._recent_since)
+                recent.values["item"] = rows[recent.values["item"]]
+                past = dataclasses.replace(self.timelines, events=recent)
+                given = Ragged(given.offsets, rows[given.values])
                 with live.signals.tables.as_settled():  # By now they have counted the window.
                     lists = rank_carts(live.ranker, given.where(given.values > 0), past, self.windows[end].start)[0]
                 carts[end] = numbers[lists]

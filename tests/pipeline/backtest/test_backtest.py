@@ -1,4 +1,5 @@
 from datetime import UTC, datetime
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -7,6 +8,7 @@ import pytest
 import freshrec
 from freshrec import Freshrec, FreshrecError
 from freshrec.pipeline.backtest.split import TimeSplit
+from freshrec.pipeline.evaluation.carts import rank_carts
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.units import DAY, SECOND
 from freshrec.pipeline.store import events
@@ -62,6 +64,17 @@ def test_a_long_log_is_not_held_whole_and_has_the_same_queries_and_counted_basel
         assert other.targets.values.tolist() == one.targets.values.tolist()
     for half_life in (DAY, np.inf):
         np.testing.assert_allclose(*(one.baselines.counts(END - DAY, half_life) for one in (whole, part)))
+
+
+def test_carts_are_not_compared_with_old_baskets_that_are_held_because_their_users_come_back(tmp_path, monkeypatch):
+    with Freshrec(f"sqlite:///{tmp_path}/log.db") as rec:
+        rec.ingest(shop().events.with_columns(pl.col("timestamp") // DAY * DAY, event_type=pl.lit("view")))
+    monkeypatch.setattr(history, "SLICE_EVENTS", 500)
+    settings = Settings(**QUICK | {"base_epochs": 1, "queries": 20})
+    split = TimeSplit(tmp_path / "log.db", settings, 7 * DAY, 1, END)
+    with patch(f"{TimeSplit.__module__}.rank_carts", side_effect=rank_carts) as spy:
+        split.run_recipe("default", settings)
+    assert split.timelines.time.min() < END - 14 * DAY <= spy.call_args.args[2].time.min()
 
 
 def test_the_default_beats_trending_on_the_simulated_shop(result):
