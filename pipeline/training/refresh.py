@@ -152,7 +152,7 @@ class Refresher:
                 self.loaded = self._learn(job).candidate.loaded
             except ranks.RankLostError:
                 raise
-            except FreshrecError:
+            except FreshrecError, ranks.RankCrashedError:
                 pass  # Rank 0 has been told, and reports it.
             except Exception:
                 log.exception("The refresh failed on rank %d", ranks.rank())

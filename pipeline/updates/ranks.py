@@ -34,10 +34,15 @@ class RankFailedError(FreshrecError):
     """Another rank has given up this refresh. All of them can go on to the next."""
 
 
+class RankCrashedError(Exception):
+    """The same after an unforeseen error. It is no FreshrecError, so it counts as a failed attempt at the tasks."""
+
+
 @dataclass(frozen=True)
 class _Failure:
     rank: int
     cause: str
+    kind: type[Exception]
 
 
 def rank() -> int:
@@ -96,11 +101,14 @@ def together() -> Iterator[None]:
     """The block ends well on every rank or on none. One that fails tells the others at their next `gather`."""
     try:
         yield
-    except RankLostError, RankFailedError:
+    except RankLostError, RankFailedError, RankCrashedError:
         raise
     except Exception as error:
-        with suppress(RankLostError, RankFailedError):
-            gather(_Failure(rank(), str(error) if isinstance(error, FreshrecError) else type(error).__name__))
+        with suppress(RankLostError, RankFailedError, RankCrashedError):
+            if isinstance(error, FreshrecError):
+                gather(_Failure(rank(), str(error), RankFailedError))
+            else:
+                gather(_Failure(rank(), type(error).__name__, RankCrashedError))
         raise
     gather(None)
 
@@ -113,7 +121,7 @@ def gather[T](own: T) -> list[T]:
             dist.all_gather_object(found, own)
     for one in found:
         if isinstance(one, _Failure):
-            raise RankFailedError(f"Rank {one.rank} failed, so this refresh committed nothing: {one.cause}")
+            raise one.kind(f"Rank {one.rank} failed, so this refresh committed nothing: {one.cause}")
     return found
 
 

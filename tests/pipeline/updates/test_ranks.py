@@ -86,6 +86,21 @@ def test_a_dead_rank_commits_nothing_and_blames_no_task(tmp_path):
         assert [version.verdict for version in rec.refresh()] == ["accepted"]
 
 
+@pytest.mark.parametrize(("error", "attempts"), [(KeyError("u1"), 1), (FreshrecError("The store is away."), 0)])
+def test_another_ranks_error_counts_against_the_task_as_it_would_on_rank_0(tmp_path, monkeypatch, error, attempts):
+    told = []
+    with monkeypatch.context() as patch:
+        patch.setattr(ranks, "gather", told.append)
+        with pytest.raises(type(error)), ranks.together():
+            raise error
+    monkeypatch.setattr(ranks, "agree", lambda *_: ranks.gather(told[0]))
+    with shop_store(tmp_path) as rec:
+        rec.ingest(week(0))
+        with pytest.raises(Exception, match="failed, so this refresh committed nothing"):
+            rec.refresh(flush=True)
+        assert [task.attempts for task in rec.tasks()] == [attempts]
+
+
 def test_a_mistake_on_rank_0_is_not_taken_for_a_lost_rank(sqlite_url):
     done = torchrun(sqlite_url, TINY, "-m", "freshrec", "replay", "missing.csv")
     assert done.returncode != 0
