@@ -13,7 +13,7 @@ from freshrec.pipeline.serving.view import View
 from freshrec.pipeline.settings.units import DAY
 from freshrec.pipeline.store.versions import live_version
 from freshrec.pipeline.versions import cached, checkpoints
-from tests.shops import END, clicks, load_live, shop_store, synced, tensors_of, week
+from tests.shops import END, clicks, load_live, shop, shop_store, synced, tensors_of, week
 
 USERS = ["u1", "u2", "ada", "stranger"]
 
@@ -64,6 +64,16 @@ def test_a_mapped_version_equals_the_stored_one_and_its_tables_are_plain_arrays(
     assert tensors_of(loaded) == tensors_of(load_live(rec))
     for table in loaded.vocabularies.items.tables:
         assert (type(table.data), table.data.flags.writeable, table.data.flags.c_contiguous) == (np.ndarray, True, True)
+
+
+@pytest.mark.parametrize("model", ["kgpatls", "cdhrm"])
+def test_other_models_answer_the_same_from_a_file(rec, model):
+    rec.graph(shop().graph)
+    with Freshrec(rec.settings, model=model, update="fpskd", base_epochs=1, queries=10) as other:
+        other.retrain()
+    with no_snapshot_is_read():
+        answers = cold(rec)
+    assert answers == cold(rec, disk_cache_megabytes=0)
 
 
 def test_a_refresh_leaves_a_file_and_later_changes_apply_on_top_of_it(rec, monkeypatch):
