@@ -19,6 +19,7 @@ CHECKS = ("events", "learning", "serving")
 _RECENT = 10 * MINUTE
 _LONGEST_QUIET = 3 * HOUR
 _MOST_BEHIND = 3  # Windows.
+_NAMES_SHOWN = 6
 _START_LEARNING = "Start `freshrec schedule`, or run `freshrec refresh`."
 
 
@@ -124,9 +125,10 @@ def _sends_only_rejects(sender: Sender, settings: WindowSettings, now: int) -> b
     return sender.read_at - (sender.active_at or 0) >= settings.idle_after
 
 
-def _names(senders: Sequence[Sender], most: int = 6) -> str:
+def _names(senders: Sequence[Sender]) -> str:
     names = ["HTTP or Python" if one.key == POSTED else f"{one.topic}[{one.partition}]" for one in senders]
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
 def check_learning(services: Services, learning: Learning) -> Check:

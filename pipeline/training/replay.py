@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from freshrec.pipeline.data.arrays import Array
 from freshrec.pipeline.data.clock import steady_end
 from freshrec.pipeline.data.timelines import LEAST_EVENTS
-from freshrec.pipeline.errors import FreshrecError, NotEnoughDataError
+from freshrec.pipeline.errors import NotEnoughDataError
 from freshrec.pipeline.ingestion.windows import cut_tasks
 from freshrec.pipeline.settings.units import DAY, HOUR, MINUTE
 from freshrec.pipeline.store.events import count_events, newest_times
@@ -34,8 +34,6 @@ class Plan:
 
 
 def plan_replay(conn: Connection, length: int | None, last: int, until: int | None) -> Plan:
-    if last < 0:
-        raise FreshrecError(f"last must be a number of windows, not {last}.")
     times = np.array(newest_times(conn, 4 * _EVENTS_TO_SCORE, until), np.int64)
     if len(times) < LEAST_EVENTS:
         raise NotEnoughDataError(
