@@ -10,6 +10,7 @@ from freshrec import Freshrec
 from freshrec.pipeline.backtest.split import TimeSplit
 from freshrec.pipeline.settings import Settings
 from freshrec.pipeline.settings.units import parse_duration, parse_moment
+from freshrec.pipeline.store.tasks import ORIGIN
 
 CACHE = Path(__file__).resolve().parents[1] / ".cache" / "benchmarks"
 WINDOWS = 8
@@ -55,7 +56,9 @@ class Log:
         return self._split_until(parse_moment(self.until) - WINDOWS * parse_duration(self.window))
 
     def _split_until(self, until: int) -> TimeSplit:
-        return TimeSplit(self.store(), Settings(), parse_duration(self.window), WINDOWS, until)
+        split = TimeSplit(self.store(), Settings(), parse_duration(self.window), WINDOWS, until)
+        assert split.recent_since == ORIGIN.end, "The peers learn from the split, which lacks a long log's old events."
+        return split
 
 
 MAIN_LOGS = {

@@ -4,6 +4,7 @@ Each listens on a Unix socket in a private folder. A question is one line, and i
 """
 
 import asyncio
+import socket
 import socketserver
 import threading
 from collections.abc import Callable, Iterator
@@ -89,11 +90,13 @@ class Workers:
         return self._engine.alive, self._engine.follower.synced_at is not None
 
 
-class _Server(socketserver.ThreadingUnixStreamServer):
+class _Server(socketserver.ThreadingTCPServer):
     daemon_threads, request_queue_size = True, 1024
 
     def __init__(self, path: str, questions: dict[str, Callable[[], object]]) -> None:
-        super().__init__(path, socketserver.BaseRequestHandler)
+        self.address_family = socket.AF_UNIX  # Only here, so that a server with one worker needs no Unix sockets.
+        address: Any = path
+        super().__init__(address, socketserver.BaseRequestHandler)
         self._questions = questions
 
     def finish_request(self, request: Any, client_address: Any) -> None:

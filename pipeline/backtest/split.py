@@ -78,7 +78,7 @@ class TimeSplit:
             self.plan = plan_replay(conn, length, last, until)
             log, self.catalogue = Log(conn, reader, self.plan.edges[0]), read_items(conn)
         self.signals = signals = Signals(Tables(), settings)
-        self._recent_since = log.recent_since
+        self.recent_since = log.recent_since
         # Which queries are drawn depends on the windows' events, and on whether each user had liked anything before.
         active = log.timelines(self.plan.edges[0]).users
         self._hold(log.timelines(self.plan.edges[0], begun=active), settings.queries)
@@ -138,7 +138,7 @@ class TimeSplit:
         """By rule and by the end of a window, the lists for its carts."""
         timelines, found = self.timelines, defaultdict[str, dict[int, Array]](dict)
         for end, carts in self.carts.items():
-            recent = (self._recent_since <= timelines.time) & (timelines.time < self.windows[end].start)
+            recent = (self.recent_since <= timelines.time) & (timelines.time < self.windows[end].start)
             past = timelines.of_types(np.flatnonzero(timelines.liked & recent), self.signals.valued)
             for name, lists in simple_cart_lists(timelines, past, len(self.items), carts.given).items():
                 found[name][end] = lists
@@ -165,7 +165,7 @@ class TimeSplit:
             if end in self.carts and end not in carts:
                 rows, given = items.find(self.items.names), self.carts[end].given
                 # Older events are held only of users who come back in the windows, which no list may know yet.
-                recent = self.timelines.events.where(self.timelines.time >= self._recent_since)
+                recent = self.timelines.events.where(self.timelines.time >= self.recent_since)
                 recent.values["item"] = rows[recent.values["item"]]
                 past = dataclasses.replace(self.timelines, events=recent)
                 given = Ragged(given.offsets, rows[given.values])

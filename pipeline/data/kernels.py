@@ -19,12 +19,11 @@ import numpy as np
 from freshrec.pipeline.data.arrays import Array
 from freshrec.pipeline.data.timelines import EVENT
 
-_numba: Any = numba
 _EVENT = EVENT[["time", "item", "weight"]]  # numba cannot read a record that has a half-precision field.
 
 
 def _array(dtype: Any, dimensions: int, layout: str = "C", *, readonly: bool = True) -> Any:
-    return _numba.types.Array(_numba.from_dtype(np.dtype(dtype)), dimensions, layout, readonly, aligned=True)
+    return numba.types.Array(numba.from_dtype(np.dtype(dtype)), dimensions, layout, readonly, aligned=True)
 
 
 # The number is that of the axes. All are contiguous, and only `Out` may be written to.
@@ -44,7 +43,7 @@ type Events2 = Annotated[Array, _array(_EVENT, 2)]
 type Out2 = Annotated[Array, _array(np.float32, 2, readonly=False)]
 type Out3 = Annotated[Array, _array(np.float32, 3, readonly=False)]
 
-_SCALARS = {int: _numba.int64, float: _numba.float32, bool: _numba.boolean}
+_SCALARS = {int: numba.int64, float: numba.float32, bool: numba.boolean}
 # Sums may be reordered, so that they use vector instructions. Infinity and NaN keep their meaning.
 _OPTIONS = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
 _USUAL_DIMENSION = 64
@@ -58,9 +57,9 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
     types = tuple(_SCALARS.get(one) or one.__value__.__metadata__[0] for one in annotations)
     function.__qualname__ += f"-{_DIGEST}"  # numba names the file of the machine code after this.
     try:
-        compiled = _numba.njit([types], cache=True, **_OPTIONS)(function)
+        compiled = numba.njit([types], cache=True, **_OPTIONS)(function)
     except RuntimeError, OSError:  # No folder can be written to, or the disk is full.
-        compiled = _numba.njit([types], **_OPTIONS)(function)
+        compiled = numba.njit([types], **_OPTIONS)(function)
     if compiled.stats.cache_misses:
         _announce()
     return cast(F, compiled)
@@ -68,7 +67,7 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
 
 def helper[F: Callable[..., Any]](function: F) -> F:
     """A function for kernels to call. It becomes part of each."""
-    return cast(F, _numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 @cache
@@ -163,7 +162,7 @@ def dot_rows(vector: Array, table: Array, rows: Array, out: Array) -> None:
         _dot_rows(vector, table, rows, out, len(vector))
 
 
-@_numba.njit(no_cpython_wrapper=True, **_OPTIONS)  # type: ignore[untyped-decorator]
+@numba.njit(no_cpython_wrapper=True, **_OPTIONS)  # type: ignore[untyped-decorator]
 def best_places(scores: Array, count: int) -> Array:
     """The ascending places of the `count` largest float32 scores. Of equal ones, the first are taken.
 

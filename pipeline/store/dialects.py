@@ -135,10 +135,20 @@ def try_lock(engine: Engine, name: str) -> Iterator[bool]:
 
 def among(conn: Connection, column: sa.ColumnElement[Any], values: Iterable[str]) -> sa.ColumnElement[bool]:
     """`column IN values` as one parameter, however many values there are."""
-    keys = [value for value in values if "\0" not in value]  # No stored text holds NUL.
-    if _is_postgres(conn):
-        return column == sa.any_(sa.literal(keys, sa.ARRAY(sa.Text)))
-    return column.in_(sa.select(sa.func.json_each(json.dumps(keys)).table_valued("value")))
+    return among_parameter(conn.dialect.name, column, sa.bindparam(None, storable(values)))
+
+
+def among_parameter(
+    dialect: str, column: sa.ColumnElement[Any], values: sa.BindParameter[Any]
+) -> sa.ColumnElement[bool]:
+    """The same for a statement that is made once, and is given a `storable` list each time."""
+    if dialect == "postgresql":
+        return column == sa.any_(sa.type_coerce(values, sa.ARRAY(sa.Text)))
+    return column.in_(sa.select(sa.func.json_each(sa.type_coerce(values, sa.JSON)).table_valued("value")))
+
+
+def storable(values: Iterable[str]) -> list[str]:
+    return [value for value in values if "\0" not in value]  # No stored text holds NUL.
 
 
 def bulk_insert(conn: Connection, table: Table, frame: pl.DataFrame) -> None:

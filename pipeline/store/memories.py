@@ -1,12 +1,26 @@
 """All that a version holds about single users. A version sees each user's newest row among its ancestors."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, FromClause, delete, exists, func, insert, or_, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    FromClause,
+    Select,
+    bindparam,
+    delete,
+    exists,
+    func,
+    insert,
+    or_,
+    select,
+    update,
+)
 lazy import polars as pl
 
-from freshrec.pipeline.store.dialects import among, bulk_insert, read_frame
+from freshrec.pipeline.store.dialects import among, among_parameter, bulk_insert, read_frame, storable
 from freshrec.pipeline.store.formats import FORMATS, check_format
 from freshrec.pipeline.store.version_tables import exclusions, exemplars, memories
 from freshrec.pipeline.store.versions import Version, read_live
@@ -27,14 +41,27 @@ NO_ROW = UserRow(0, b"", b"")
 _other = memories.alias()  # Made once, because making an alias takes longer than reading a user.
 
 
-def _ancestral(table: FromClause, version: Version) -> ColumnElement[bool]:
+class _Ancestry(NamedTuple):
+    """All of a version that decides which rows it sees, as a key."""
+
+    root: int
+    number: int
+    skipped: tuple[int, ...]
+    idle_before: int | None
+
+    @classmethod
+    def of(cls, version: Version) -> _Ancestry:
+        return cls(version.root, version.number, tuple(version.skipped), version.idle_before)
+
+
+def _ancestral(table: FromClause, version: Version | _Ancestry) -> ColumnElement[bool]:
     # Adding 0 keeps the planner on the primary key; the index by version would cover every user.
     number = table.c.version + 0
     within = number.between(version.root, version.number)
     return within & number.not_in(version.skipped) if version.skipped else within
 
 
-def _seen_by(version: Version) -> ColumnElement[bool]:
+def _seen_by(version: Version | _Ancestry) -> ColumnElement[bool]:
     c = memories.c
     newest = select(func.max(_other.c.version)).where(_other.c.user_id == c.user_id, _ancestral(_other, version))
     seen = c.version + 0 == newest.scalar_subquery()
@@ -42,13 +69,20 @@ def _seen_by(version: Version) -> ColumnElement[bool]:
     return seen if version.idle_before is None else seen & (c.last_seen + 0 >= version.idle_before)
 
 
+@lru_cache(maxsize=8)
+def _rows_query(dialect: str, version: _Ancestry) -> Select[*tuple[Any, ...]]:
+    """Requests wait for it, and making it takes longer than running it."""
+    c = memories.c
+    query = select(c.user_id, c.version, c.timeline, c.interests, c.timeline_format, c.memory_format)
+    return query.where(among_parameter(dialect, c.user_id, bindparam("users")), _seen_by(version))
+
+
 def read_memories(conn: Connection, version: Version | None, users: Iterable[str]) -> dict[str, UserRow]:
     """The row that this version sees for each of these users who has one."""
     if version is None:
         return {}
-    c = memories.c
-    query = select(c.user_id, c.version, c.timeline, c.interests, c.timeline_format, c.memory_format)
-    rows = conn.execute(query.where(among(conn, c.user_id, users), _seen_by(version))).all()
+    query = _rows_query(conn.dialect.name, _Ancestry.of(version))
+    rows = conn.execute(query, {"users": storable(users)}).all()
     for timeline_format, memory_format in {row[4:] for row in rows}:
         check_format("timeline", timeline_format)
         check_format("memory", memory_format)

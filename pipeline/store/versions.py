@@ -70,8 +70,11 @@ class Live(NamedTuple):
     held: bool
 
 
+_READ_LIVE = select(live.c.fence, live.c.version, live.c.newest, live.c.held)
+
+
 def read_live(conn: Connection) -> Live:
-    return Live(*conn.execute(select(live.c.fence, live.c.version, live.c.newest, live.c.held)).one())
+    return Live(*conn.execute(_READ_LIVE).one())
 
 
 def raise_fence(conn: Connection, expected: int | None = None, **changes: object) -> None:

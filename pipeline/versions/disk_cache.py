@@ -26,6 +26,8 @@ from freshrec.pipeline.errors import FreshrecError
 from freshrec.pipeline.release import release
 from freshrec.pipeline.settings.operating import DiskCacheSettings
 
+_ACCOUNT = None if os.name == "nt" else os.getuid()
+"""On Windows no folder counts as private, so nothing is cached."""
 _FORMAT = 1
 """Raise this when the same key would be given other arrays. Files of other formats and releases are never read."""
 _SUFFIX, _UNFINISHED = ".safetensors", "unfinished-"
@@ -46,7 +48,7 @@ class DiskCache:
     """The files of one kind for one store. `secret` is the store's own, and cannot be told from a file's name."""
 
     def __init__(self, settings: DiskCacheSettings, secret: bytes, kind: str) -> None:
-        self._folder = _base_folder(settings) / f"freshrec-{os.getuid()}"
+        self._folder = _base_folder(settings) / f"freshrec-{_ACCOUNT}"
         self._least, self._most = settings.disk_cache_above_megabytes << 20, settings.disk_cache_megabytes << 20
         self._secret = secret
         self._family = f"{kind}-{self._digest('store')[:12]}"
@@ -117,7 +119,7 @@ class DiskCache:
             found = self._folder.lstat()
         except OSError:
             return False
-        return stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o077
+        return stat.S_ISDIR(found.st_mode) and found.st_uid == _ACCOUNT and not found.st_mode & 0o077
 
     def _make_room(self, size: int) -> None:
         """Delete the least recently used files. A process that has mapped one keeps its contents."""
