@@ -30,7 +30,7 @@ _CLAIM = 0.1
 def compete(histories: Histories, embedded: Tensor, count: int) -> Interests:
     """At least `count` slots for the history's vectors [B, L, d]. Gradients pass through the last mean only."""
     given = embedded, histories.mask, histories.memory.vectors, histories.memory.mask, histories.new
-    found = _compete(*(np.ascontiguousarray(one.numpy(force=True)) for one in given), count)
+    found = _compete(count, *(np.ascontiguousarray(one.numpy(force=True)) for one in given))
     kept, shares, mask = (torch.from_numpy(one).to(embedded.device) for one in found)
     return Interests(torch.baddbmm(kept, shares, embedded), mask)
 
@@ -81,7 +81,7 @@ def _drop_alike(unit: Array, mask: Array) -> None:
 
 @kernel
 def _compete(
-    embedded: Floats3, real: Flags2, memory: Floats3, held: Flags2, new: Flags2, count: int
+    count: int, embedded: Floats3, real: Flags2, memory: Floats3, held: Flags2, new: Flags2
 ) -> tuple[Array, Array, Array]:
     """What each slot keeps of its stored vector [B, K, d], each item's share in it [B, K, L], and the mask [B, K]."""
     (users, _, d), slots = embedded.shape, max(count, held.shape[1])

@@ -108,7 +108,7 @@ class Index:
 
     def _map_rows(self, wanted: bool) -> None:
         """With a map from rows to their places, removing one costs no scan. A process that only searches needs none."""
-        kinds: Any = faiss.DirectMap
+        kinds: Any = faiss.DirectMap  # type: ignore[attr-defined]
         self._lists.set_direct_map_type(kinds.Hashtable if wanted else kinds.NoMap)
 
 
