@@ -73,6 +73,10 @@ class Trend:
         known: Array = (times[: len(self._items)] if items is None else times.take(items, 0))[..., 0] != 0
         return known
 
+    def first_seen(self) -> Array:
+        """By row, the time of the item's first event; 0 for none."""
+        return self._times.data[: len(self._items), 0]
+
     def last_seen(self) -> Array:
         return self._times.data[: len(self._items), 1]
 
