@@ -22,14 +22,14 @@ _GRAPH_REVISION = "graph.revision"
 
 class Weights:
     def __init__(self, tables: Tables, settings: LearningSettings, hardware: DeviceSettings) -> None:
-        if hardware.device != "cpu" and not torch.cuda.is_available():
+        if hardware.device != "cpu" and not _has_gpu(int(hardware.device.partition(":")[2] or 0)):
             raise FreshrecError(f"There is no CUDA device for device={hardware.device}. Set device=cpu.")
         torch.set_num_threads(hardware.threads)
         self.tables = tables
         self.blend = Blend(tables, np.random.default_rng(settings.seed))
         self.cart_blend = Blend(tables, np.random.default_rng(settings.seed), carts=True)
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(settings.seed)
+            torch.default_generator.manual_seed(settings.seed)  # `torch.manual_seed` would seed every GPU too.
             self.model = MODELS[settings.model](tables, settings).to(hardware.device).eval()
         self.index = Index(tables, self.model)
         tables.whole[_SOURCES] = to_json_array(list(SOURCES))
@@ -66,3 +66,7 @@ class Weights:
         """Copy the dense weights from the tables into the model. torch raises a RuntimeError for a wrong shape."""
         whole = self.tables.whole
         self.model.load_state_dict({name: torch.from_numpy(whole[_DENSE + name]) for name in self.model.state_dict()})
+
+
+def _has_gpu(number: int) -> bool:
+    return torch.cuda.is_available() and number < torch.cuda.device_count()
