@@ -108,13 +108,15 @@ def _events_arriving(client: httpx.Client, events: pl.DataFrame) -> Iterator[Non
 
 
 def against_als(bench: Bench) -> Iterator[Result]:
-    """Each case has a new server, with empty caches. Ours reads SQLite and gives reasons; the peer does neither."""
+    """Ours reads SQLite and gives reasons; the peer does neither. The warm-up asks for each user in turn."""
     events = pl.concat(part.events for part in read_events(TWEETS.events, Settings()))
     users, cases = users_of(url := bench.copy(TWEETS.name)), {}
     with _als_served(bench, events) as client:
         theirs = _at_random(bench, client, users, 20)
     with served(url) as (client, server):
-        cases["users at random"] = _at_random(bench, client, users, 20), peak_of(server.pid)
+        cases["users at random, from empty caches"] = _at_random(bench, client, users, 20), peak_of(server.pid)
+        load(bench.folder, client, users, _CONNECTIONS, 12, "in turn")
+        cases["users at random, after a warm-up"] = _at_random(bench, client, users, 10), peak_of(server.pid)
     with served(url) as (client, server):
         cases["no user twice"] = _each_once(bench, client, users), peak_of(server.pid)
     with served(url) as (client, server), _events_arriving(client, events):

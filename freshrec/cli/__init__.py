@@ -23,6 +23,8 @@ def main() -> None:
     # The objects that imports make all last. Looking for cycles among them as they come, and again at exit, would
     # add over half a second to each command that needs torch.
     gc.set_threshold(50_000)
+    if sys.argv[1:2] in (["recommend"], ["similar"], ["interests"]):  # These end before any garbage could pile up.
+        gc.disable()
     atexit.register(gc.freeze)
     try:
         app(prog_name="freshrec")

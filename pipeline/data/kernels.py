@@ -47,6 +47,8 @@ _SCALARS = {int: numba.int64, float: numba.float32, bool: numba.boolean}
 # Sums may be reordered, so that they use vector instructions. Infinity and NaN keep their meaning.
 _OPTIONS = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
 _USUAL_DIMENSION = 64
+_ROWS_AT_ONCE = 56
+"""So many stay in the processor's nearest cache."""
 _DIGEST = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
 
 log = logging.getLogger(__name__)
@@ -145,21 +147,25 @@ def add_unit(total: Array, vector: Array) -> None:
 
 
 @helper
-def _dot_rows(vector: Array, table: Array, rows: Array, out: Array, length: int) -> None:
-    for n in range(len(rows)):
-        row, total = np.uint64(rows[n]), np.float32(0)
-        for i in range(length):
-            total += vector[i] * table[row, i]
-        out[n] = total
+def _dot_rows(vectors: Array, table: Array, rows: Array, out: Array, length: int) -> None:
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        some = rows[start : start + _ROWS_AT_ONCE]
+        for k in range(len(vectors)):
+            vector, found = vectors[k], out[k, start:]
+            for n in range(len(some) * (dot(vector, vector) != 0)):
+                row, total = np.uint64(some[n]), np.float32(0)
+                for i in range(length):
+                    total += vector[i] * table[row, i]
+                found[n] = total
 
 
 @helper
-def dot_rows(vector: Array, table: Array, rows: Array, out: Array) -> None:
-    """The vector's dot product with each of these rows of the table."""
-    if len(vector) == _USUAL_DIMENSION:  # A loop of known length is unrolled.
-        _dot_rows(vector, table, rows, out, _USUAL_DIMENSION)
+def dot_rows(vectors: Array, table: Array, rows: Array, out: Array) -> None:
+    """Write each of the vectors' [K, d] dot products with these rows into `out` [K, rows]. Zero vectors are skipped."""
+    if table.shape[1] == _USUAL_DIMENSION:  # A loop of known length is unrolled.
+        _dot_rows(vectors, table, rows, out, _USUAL_DIMENSION)
     else:
-        _dot_rows(vector, table, rows, out, len(vector))
+        _dot_rows(vectors, table, rows, out, table.shape[1])
 
 
 @numba.njit(no_cpython_wrapper=True, **_OPTIONS)  # type: ignore[untyped-decorator]

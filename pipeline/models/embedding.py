@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from freshrec.pipeline.data.arrays import Array, distinct
-from freshrec.pipeline.data.kernels import Floats2, Floats3, Longs2, dot, dot_rows, floats, kernel, longs
+from freshrec.pipeline.data.kernels import Floats2, Floats3, Longs2, dot_rows, floats, kernel, longs
 from freshrec.pipeline.data.tables import Tables
 
 # Adagrad's sum leaks, or a popular item would stop learning after some months of refreshes.
@@ -125,7 +125,5 @@ def products(table: Floats2, rows: Longs2, vectors: Floats3) -> Array:
     """[B, K, C]: the dot products of vectors [B, K, d] with the table's rows [B, C], which are not copied."""
     found = np.zeros((len(rows), vectors.shape[1], rows.shape[1]), np.float32)
     for b in range(len(rows)):
-        for k in range(vectors.shape[1]):
-            if dot(vectors[b, k], vectors[b, k]) != 0:
-                dot_rows(vectors[b, k], table, rows[b], found[b, k])
+        dot_rows(vectors[b], table, rows[b], found[b])
     return found

@@ -20,7 +20,7 @@ from freshrec.pipeline.retrieval.search import Search
 from freshrec.pipeline.signals.counts import Signals
 from freshrec.pipeline.signals.trend import Pool
 
-_QUERIES_AT_ONCE = 160
+_QUERIES_AT_ONCE = 256
 _ENTRIES_AT_ONCE = 100_000
 
 type Watcher = Callable[[Array, Scored], None]

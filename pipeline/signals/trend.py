@@ -69,9 +69,10 @@ class Trend:
 
     def known(self, items: Array | None = None) -> Array:
         """Whether anyone has shown interest in each of these items, or in each of all."""
-        times = self._times.data
-        known: Array = (times[: len(self._items)] if items is None else times.take(items, 0))[..., 0] != 0
-        return known
+        if items is None:
+            everyone: Array = self.first_seen() != 0
+            return everyone
+        return _known(self._times.data, longs(items).ravel()).reshape(items.shape)
 
     def first_seen(self) -> Array:
         """By row, the time of the item's first event; 0 for none."""
@@ -201,6 +202,14 @@ class Trend:
         times = self._times.data.take(items, 0)
         ages: Array = (self.clock - times) * (times > 0)
         return ages
+
+
+@kernel
+def _known(times: Longs2, items: Longs1) -> Array:
+    known = np.empty(len(items), np.bool_)
+    for n in range(len(items)):
+        known[n] = times[np.uint64(items[n]), 0] != 0
+    return known
 
 
 @kernel

@@ -46,10 +46,11 @@ class ModelFeatures(FeatureGroup):
         # Row 0 stands for an untrained item, whose score is the zero of the others.
         scores = model.score(encoding.vectors, model.tensor(np.hstack([items[:, :1] * 0, items]))).cpu().numpy()
         np.subtract(scores[:, 1:], scores[:, :1], out=out[0])
-        _nearness(vectors, items, encoding.histories.items.cpu().numpy(), out[1:4])
+        rows = longs(inputs.rows)
+        _nearness(vectors, rows, inputs.places, items, encoding.histories.items.cpu().numpy(), out[1:4])
         first = floats((interests.vectors.cpu().numpy() * interests.mask.cpu().numpy()[..., None])[:, :4])
         out[4 : 4 + first.shape[1]] = products(vectors, items, first).swapaxes(0, 1)
-        borrowed = _borrowed(vectors, longs(inputs.rows), covisits.neighbours.data, covisits.counts.data)
+        borrowed = _borrowed(vectors, rows, covisits.neighbours.data, covisits.counts.data)
         _tastes(borrowed, inputs.places, fading(context.liked, _TASTE_DECAYS), out[8:])
 
     def reasons(self, context: Context, items: Array) -> Array:
@@ -63,23 +64,28 @@ class ModelFeatures(FeatureGroup):
 
 
 @kernel
-def _nearness(vectors: Floats2, items: Longs2, history: Longs2, out: Out3) -> None:
+def _nearness(vectors: Floats2, rows: Longs1, places: Longs2, items: Longs2, history: Longs2, out: Out3) -> None:
     """Each candidate's length, and its cosine with the last item and with the nearest of the last few."""
-    found = np.empty(items.shape[1], np.float32)
+    count, lengths = min(history.shape[1], _LAST_ITEMS), np.empty(len(rows), np.float32)
+    own, found = np.empty((count, vectors.shape[1]), np.float32), np.empty((count, items.shape[1]), np.float32)
+    for u, row in enumerate(rows):
+        lengths[u] = np.sqrt(dot(vectors[row], vectors[row]))
     for q in range(len(items)):
         length, last, best = out[0, q], out[1, q], out[2, q]
-        for c in range(len(found)):
-            length[c] = np.sqrt(dot(vectors[items[q, c]], vectors[items[q, c]]))
-        for n in range(min(history.shape[1], _LAST_ITEMS)):
-            if history[q, n]:
-                own = vectors[history[q, n]]
-                dot_rows(own, vectors, items[q], found)
-                own_length = max(np.sqrt(dot(own, own)), np.float32(1e-12))
-                for c in range(len(found)):
-                    found[c] /= own_length * max(length[c], np.float32(1e-6))
-                    best[c] = max(best[c], found[c])
+        for c in range(len(length)):
+            length[c] = lengths[np.uint64(places[q, c])]
+        for n in range(count):
+            for i in range(own.shape[1]):
+                own[n, i] = vectors[history[q, n], i]
+        dot_rows(own, vectors, items[q], found)
+        for n in range(count):
+            own_length, cosines = np.sqrt(dot(own[n], own[n])), found[n]
+            if own_length != 0:
+                for c in range(len(cosines)):
+                    cosines[c] /= max(own_length, np.float32(1e-12)) * max(length[c], np.float32(1e-6))
+                    best[c] = max(best[c], cosines[c])
                 if not n:
-                    add_scaled(last, np.float32(1), found)
+                    add_scaled(last, np.float32(1), cosines)
 
 
 @kernel
@@ -105,9 +111,12 @@ def _tastes(borrowed: Floats2, places: Longs2, weights: Floats3, out: Out3) -> N
     """Each candidate's cosine with three means of the recent items, from short-term to long-term."""
     count = out.shape[2]
     for q in range(len(places)):
+        sums = np.zeros((len(out), borrowed.shape[1]), np.float32)
+        means, cosines = np.zeros(sums.shape, np.float32), np.zeros((len(out), count), np.float32)
         for m in range(len(out)):
-            mean = np.zeros((2, borrowed.shape[1]), np.float32)
             for n in range(weights.shape[2]):
-                add_scaled(mean[0], weights[q, m, n], borrowed[places[q, count + n]])
-            add_unit(mean[1], mean[0])
-            dot_rows(mean[1], borrowed, places[q, :count], out[m, q])
+                add_scaled(sums[m], weights[q, m, n], borrowed[places[q, count + n]])
+            add_unit(means[m], sums[m])
+        dot_rows(means, borrowed, places[q, :count], cosines)
+        for m in range(len(out)):
+            add_scaled(out[m, q], np.float32(1), cosines[m])
