@@ -108,7 +108,7 @@ def _against_exact(url: str, users: list[str]) -> dict[str, tuple[float, float]]
 
 
 def click(bench: Bench) -> Iterator[Result]:
-    """A user clicks their first item. It has shown once that item has left their list."""
+    """A user clicks their first item. It has shown once that item has left their list of unseen items."""
     log, kafka = bench.shop("small") / "events.csv", ["--brokers", bench.brokers, "--topic", "events"]
     with fresh_database(bench.postgres) as url:
         timed("replay", log, "--window=1d", "--last=1", "--db", url)
@@ -118,12 +118,12 @@ def click(bench: Bench) -> Iterator[Result]:
         producer, waits = KafkaProducer(bootstrap_servers=bench.brokers), []
         with served(url, "run", *kafka, "--from=latest") as (client, server):
             for user in users_of(url)[:201]:
-                item = ids(client.get(f"/recommend/{user}"))[0]
+                item = ids(client.get(f"/recommend/{user}?exclude_seen=true"))[0]
                 event = {"user_id": user, "item_id": item, "timestamp": (moment := moment + SECOND)}
                 time.sleep(np.random.default_rng(len(waits)).uniform(0, 0.1) if waits else 10)
                 began = time.perf_counter()
                 producer.send("events", json.dumps(event).encode(), user.encode())
-                while item in ids(client.get(f"/recommend/{user}")):
+                while item in ids(client.get(f"/recommend/{user}?exclude_seen=true")):
                     assert time.perf_counter() - began < 60, "The click never showed."
                     time.sleep(0.005)
                 waits.append(time.perf_counter() - began)
