@@ -53,7 +53,7 @@ def _cpu_seconds(pid: int) -> float:
 
 
 def requests(url: str, folder: Path, options: argparse.Namespace) -> None:
-    """The routes take turns on one server, with 8 connections, after a round that fills the user cache."""
+    """The routes take turns on one server, with 8 connections. Its caches are too small to spare it any ranking."""
     shop = simulate(SHOPS["small"])
     with Freshrec(url, base_epochs=1, queries=200) as rec:
         rec.items(shop.items)
@@ -62,7 +62,7 @@ def requests(url: str, folder: Path, options: argparse.Namespace) -> None:
     (users := folder / "users.txt").write_text("\n".join(users_of(url)))
     os.environ.update({f"FRESHREC_{name.upper()}": json.dumps(value) for name, value in SETTINGS.items()})
     measured = np.zeros((options.rounds + 1, len(_ROUTES), 3))
-    with served(url) as (client, server):
+    with served(url, "serve", "--set=cache_megabytes=1") as (client, server):
         command = ["wrk", "-t1", "-c8", f"-d{options.seconds}s", "-s", script, str(client.base_url)]
         for turn, place in np.ndindex(measured.shape[:2]):
             variables = os.environ | {"USERS": str(users), "ROUTE": list(_ROUTES.values())[place]}
