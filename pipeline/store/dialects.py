@@ -151,6 +151,17 @@ def storable(values: Iterable[str]) -> list[str]:
     return [value for value in values if "\0" not in value]  # No stored text holds NUL.
 
 
+def tell_planner(conn: Connection, table: Table, added: int) -> None:
+    """Update Postgres's statistics if these new rows outnumber those that it knows of.
+
+    Until autovacuum did so, a read by key could get a plan that is a hundred times slower.
+    """
+    if _is_postgres(conn):
+        known = sa.text("SELECT reltuples FROM pg_class WHERE oid = to_regclass(:name)")
+        if added > max(conn.execute(known, {"name": table.name}).scalar_one(), 0):
+            conn.exec_driver_sql(f"ANALYZE {table.name}")
+
+
 def bulk_insert(conn: Connection, table: Table, frame: pl.DataFrame) -> None:
     """Insert rows that are known to be new."""
     if frame.is_empty():

@@ -20,7 +20,7 @@ from sqlalchemy import (
 )
 lazy import polars as pl
 
-from freshrec.pipeline.store.dialects import among, among_parameter, bulk_insert, read_frame, storable
+from freshrec.pipeline.store.dialects import among, among_parameter, bulk_insert, read_frame, storable, tell_planner
 from freshrec.pipeline.store.formats import FORMATS, check_format
 from freshrec.pipeline.store.version_tables import exclusions, exemplars, memories
 from freshrec.pipeline.store.versions import Version, read_live
@@ -113,6 +113,7 @@ def recent_users(conn: Connection, count: int) -> list[str]:
 def add_memories(conn: Connection, rows: pl.DataFrame) -> None:
     formats = {f"{kind}_format": pl.lit(FORMATS[kind]) for kind in ("timeline", "memory")}
     bulk_insert(conn, memories, rows.with_columns(**formats))
+    tell_planner(conn, memories, len(rows))
 
 
 def read_exemplars(conn: Connection, number: int) -> pl.DataFrame:
